@@ -1,0 +1,22 @@
+"""Max-Flow neural architecture search (Xue et al., 2022) in JAX."""
+
+from mfnas_jax import controllers, flow, spaces, tables
+from mfnas_jax.api import optimize, run_search
+from mfnas_jax.errors import InputError, SearchError
+from mfnas_jax.runs.results import Result, Trial
+from mfnas_jax.spaces import Genotype, parse_genotype
+
+__all__ = [
+    "Genotype",
+    "InputError",
+    "Result",
+    "SearchError",
+    "Trial",
+    "controllers",
+    "flow",
+    "optimize",
+    "parse_genotype",
+    "run_search",
+    "spaces",
+    "tables",
+]

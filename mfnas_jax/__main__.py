@@ -1,0 +1,28 @@
+"""The `mfnas` script: `mfnas NAME ...` is `python -m mfnas_jax.NAME ...`."""
+
+import importlib
+import sys
+
+from mfnas_jax.display import say
+from mfnas_jax.errors import unknown
+
+COMMANDS = {
+    "search": "search for a cell",
+}
+
+
+def main() -> int:
+    name, *argv = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: mfnas COMMAND [--help] ...\n")
+        print("\n".join(f"  {command:<14}{text}" for command, text in COMMANDS.items()))
+        return 0
+    module = name.replace("-", "_")
+    if module not in COMMANDS:
+        say(f"error: {unknown('command', name, COMMANDS)}")
+        return 2
+    return int(importlib.import_module(f"mfnas_jax.{module}").main(argv))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

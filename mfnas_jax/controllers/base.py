@@ -1,0 +1,113 @@
+"""The interface that every strategy shares."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfnas_jax.errors import InputError
+from mfnas_jax.spaces import BLANK, Domain
+
+
+class State(NamedTuple):
+    """A controller's whole state: a pytree whose shapes never change."""
+
+    seen: Array  # the domain's record of every arch proposed or told
+    asks: Array  # the number of calls to `ask` so far
+    model: Any  # what the strategy has learned; for `mfnas`, the capacity matrix
+
+
+class Ask(Protocol):
+    def __call__(
+        self, key: Array, state: State, num_candidates: int, count: ArrayLike | None = None
+    ) -> tuple[Array, State]:
+        """Propose `num_candidates` (static) new archs, [num_candidates, cells, edges].
+
+        `count` may be traced, and asks for only that many: one compilation then serves rounds of
+        any size. Rows past `count`, and rows for which the domain has nothing left, are `BLANK`.
+        """
+
+
+class Tell(Protocol):
+    def __call__(
+        self, state: State, archs: ArrayLike, rewards: ArrayLike, epochs: ArrayLike = 0
+    ) -> State:
+        """Learn from `rewards` [num] in [0, 1], measured after `epochs` of training.
+
+        NaN marks a failed trial. Blank rows are ignored. A reward outside [0, 1] raises, or, when
+        it is traced and cannot, counts as a failed trial.
+        """
+
+
+Propose = Callable[[Array, State, int, Array], Array]
+"""(key, state, size, count) -> `size` rows: `count` distinct unseen archs, then blanks."""
+
+Learn = Callable[[Any, Array, Array, Array], Any]
+"""(model, archs, rewards, epochs) -> model. The reward of a blank or failed row is NaN."""
+
+
+class Controller(NamedTuple):
+    """Pure functions over a `State`, and the parts that a wrapper builds on."""
+
+    init: Callable[[Array], State]
+    ask: Ask
+    tell: Tell
+    domain: Domain
+    propose: Propose
+    learn: Learn
+
+
+def controller(
+    domain: Domain, init_model: Callable[[Array], Any], propose: Propose, learn: Learn
+) -> Controller:
+    """Assemble a strategy. This adds the record of seen archs, input checks and `jit`."""
+
+    @jax.jit
+    def init(key: Array) -> State:
+        return State(domain.nothing_seen(), jnp.zeros((), jnp.int32), init_model(key))
+
+    @jax.jit(static_argnames="num_candidates")
+    def ask(
+        key: Array, state: State, num_candidates: int, count: ArrayLike | None = None
+    ) -> tuple[Array, State]:
+        if num_candidates < 1:
+            raise InputError(f"num_candidates must be at least 1, not {num_candidates}")
+        wanted = jnp.minimum(num_candidates if count is None else count, num_candidates)
+        archs = propose(key, state, num_candidates, wanted)
+        return archs, State(domain.mark(state.seen, archs), state.asks + 1, state.model)
+
+    @jax.jit
+    def update(state: State, archs: Array, rewards: Array, epochs: Array) -> State:
+        archs, rewards = archs.astype(jnp.int32), rewards.astype(jnp.float32)
+        usable = (archs[:, 0, 0] != BLANK) & (rewards >= 0) & (rewards <= 1)
+        epochs = jnp.broadcast_to(epochs, rewards.shape).astype(jnp.int32)
+        model = learn(state.model, archs, jnp.where(usable, rewards, jnp.nan), epochs)
+        return State(domain.mark(state.seen, archs), state.asks, model)
+
+    def tell(state: State, archs: ArrayLike, rewards: ArrayLike, epochs: ArrayLike = 0) -> State:
+        archs, rewards, epochs = map(_as_array, (archs, rewards, epochs))
+        if np.ndim(rewards) != 1 or np.shape(archs) != (*np.shape(rewards), *domain.space.shape):
+            raise InputError(
+                f"tell needs archs [num, {', '.join(map(str, domain.space.shape))}] and rewards "
+                f"[num], not {list(np.shape(archs))} and {list(np.shape(rewards))}"
+            )
+        if not isinstance(rewards, jax.core.Tracer):
+            for reward in np.asarray(rewards).tolist():
+                check_reward(reward)
+        return update(state, archs, rewards, epochs)
+
+    return Controller(init, ask, tell, domain, propose, learn)
+
+
+def _as_array(values: Any) -> Any:
+    return jnp.asarray(values) if isinstance(values, list | tuple) else values
+
+
+def check_reward(reward: float) -> None:
+    """Refuse a reward that Eq. 6 is not defined for. NaN passes: it marks a failure."""
+    if reward < 0 or reward > 1:
+        raise InputError(f"reward {reward:g} is outside [0, 1]; give an accuracy as a fraction")

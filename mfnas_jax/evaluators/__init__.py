@@ -1,0 +1,1 @@
+"""Evaluators give a candidate its score: from a table, a function or a training."""

@@ -1,0 +1,77 @@
+"""Make a command from a settings dataclass: its flags, its help, and its one-line errors."""
+
+import argparse
+import dataclasses
+import sys
+import typing
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+from mfnas_jax.display import say
+from mfnas_jax.errors import InputError, SearchError, unknown
+from mfnas_jax.settings import field_types, load_settings, takes_list
+
+S = TypeVar("S")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def parse_flags(name: str, cls: type[S], argv: Sequence[str]) -> S:
+    parser = _Parser(
+        prog=f"mfnas {name}",
+        usage="%(prog)s" + "".join(f" {f.name.upper()}" for f in _positional(cls)) + " [options]",
+        description=cls.__doc__,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    flags, types = ["--config"], field_types(cls)
+    for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+        annotation, flag = types[field.name], "--" + field.name.replace("_", "-")
+        text = field.metadata["help"]
+        if type(field.default) in (int, float, str):
+            text += f" (default: {field.default})"
+        many = "+" if takes_list(annotation) else None
+        if field in _positional(cls):
+            parser.add_argument(field.name, nargs=many, metavar=field.name.upper(), help=text)
+        elif annotation is bool:
+            parser.add_argument(flag, action="store_true", help=text)
+        else:
+            choices = (
+                typing.get_args(annotation)
+                if typing.get_origin(annotation) is typing.Literal
+                else ()
+            )
+            shown = "|".join(choices) or field.name.split("_")[-1].upper()
+            parser.add_argument(flag, nargs=many, metavar=shown, help=text)
+        flags.append(flag)
+    parser.add_argument(
+        "--config", metavar="FILE", help="a TOML file of settings; flags override it"
+    )
+    given, extra = parser.parse_known_args(argv)
+    if extra:
+        raise unknown("argument", extra[0].partition("=")[0], flags)
+    return load_settings(cls, vars(given))
+
+
+def _positional(cls: type) -> list[dataclasses.Field[object]]:
+    return [field for field in dataclasses.fields(cls) if field.default is dataclasses.MISSING]
+
+
+def command(name: str, cls: type[S], run: Callable[[S], None]) -> Callable[..., int]:
+    """A `main(argv)` that returns the exit status: 2 for bad input, 1 for a run without result."""
+
+    def main(argv: Sequence[str] | None = None) -> int:
+        try:
+            run(parse_flags(name, cls, sys.argv[1:] if argv is None else argv))
+        except (InputError, SearchError, OSError) as error:
+            say(f"error: {' '.join(str(error).splitlines())}")
+            return 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt as interrupt:
+            say(" ".join(["Stopped.", *getattr(interrupt, "__notes__", ())]))
+            return 130
+        return 0
+
+    return main

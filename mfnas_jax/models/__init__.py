@@ -1,0 +1,1 @@
+"""Networks. `layers`, `blueprints` and `size` describe them without importing Flax."""

@@ -1,0 +1,70 @@
+"""A search's progress and summary, as plain lines."""
+
+import shlex
+import time
+from collections.abc import Callable
+from itertools import accumulate
+
+from mfnas_jax.display import duration, percent, say
+from mfnas_jax.runs.plans import Plan
+from mfnas_jax.runs.results import Result, Trial
+
+_QUIET_SECONDS = 1.0
+
+
+def watch(plan: Plan, resumed: list[Trial]) -> Callable[[Trial], None]:
+    """Print the plan now, and then a line for each failure, slow trial and finished round."""
+    ends = list(accumulate(this.places for this in plan.schedule))
+    config = plan.config
+    say(f"Searching {config.space} with {config.strategy} on {plan.source}: {ends[-1]:,} trials")
+    for remark in plan.remarks:
+        say(remark)
+    if resumed:
+        say(f"Resuming after {len(resumed):,} finished trials")
+    best = max((trial.valid_accuracy or 0 for trial in resumed), default=0)
+    last_line = time.monotonic()
+
+    def on_trial(trial: Trial) -> None:
+        nonlocal best, last_line
+        best = max(best, trial.valid_accuracy or 0)
+        ends_round = trial.number + 1 == ends[trial.round]
+        slow = time.monotonic() - last_line > _QUIET_SECONDS
+        if trial.error or slow or (ends_round and len(ends) <= 10) or trial.number + 1 == ends[-1]:
+            last_line = time.monotonic()
+            score = f"failed ({trial.error})" if trial.error else percent(trial.reward)
+            say(
+                f"round {trial.round + 1}/{len(ends)}  trial {trial.number + 1}/{ends[-1]}  "
+                f"{score}  best {percent(best)}"
+            )
+
+    return on_trial
+
+
+def summary(result: Result, data: str) -> str:
+    """The winner, what it should be compared with, and the command that trains it on `data`."""
+    best, standing = result.best, result.standing
+    after = f" after {best.epochs} epochs" if best.epochs else ""
+    lines = {"Best cell": str(best.genotype), "Validation": percent(best.reward) + after}
+    if best.test_accuracy is not None:
+        lines["Test"] = percent(best.test_accuracy)
+    if best.params is not None:
+        lines["Size"] = f"{best.params:,} parameters" + (
+            f", {best.macs:,} MACs" if best.macs else ""
+        )
+    if standing:
+        top = percent(standing.table_best)
+        lines["Rank"] = f"{standing.rank:,} of {standing.rows:,} in the table, whose best is {top}"
+        lines["Random search"] = (
+            f"{percent(standing.random_expected)} expected from {len(result.trials):,} trials"
+        )
+    if result.seconds is not None:
+        lines["Training cost"] = duration(result.seconds) + (", simulated" if standing else "")
+    elif standing:
+        lines["Training cost"] = "not in the table"
+    if failed := sum(trial.status == "failed" for trial in result.trials):
+        lines["Failed"] = f"{failed:,} of {len(result.trials):,} trials"
+    if result.folder:
+        lines["Run folder"] = str(result.folder)
+        train = ["python", "-m", "mfnas_jax.train", "--genotype", str(result.folder)]
+        lines["Next"] = shlex.join([*train, "--data", data])
+    return "\n".join(f"{label:<14} {text}" for label, text in lines.items())

@@ -1,0 +1,1 @@
+"""Runners decide where trials run."""

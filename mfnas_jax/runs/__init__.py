@@ -1,0 +1,1 @@
+"""A search run: its settings, schedule, journal, loop and result."""

@@ -1,0 +1,49 @@
+"""The settings of a search."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mfnas_jax import spaces
+from mfnas_jax.models.blueprints import SEARCH_CELLS, SEARCH_CHANNELS, Skeleton
+from mfnas_jax.models.size import Measure
+from mfnas_jax.settings import Bound, Count, Fraction, Seed, setting
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """Search for a cell with the max-flow controller."""
+
+    space: Literal["nb201", "darts"] = setting("nb201", "the search space")
+    ops: tuple[str, ...] | None = setting(None, "operations to choose from (default: the space's)")
+    nodes: Count = setting(4, "nodes in a cell; darts does not count its two inputs")
+    table: str | None = setting(
+        None, "look scores up: cifar10 (the default for nb201), cifar100, imagenet16-120 or a file"
+    )
+    strategy: str = setting("mfnas", "mfnas or random")
+    budget: Count | None = setting(None, "trials in all; scales the candidates (default: 65)")
+    seed: Seed = setting(0, "the seed of every random choice")
+    max_params: Bound | None = setting(None, "never propose a network with more parameters")
+    max_macs: Bound | None = setting(None, "never propose a network with more MACs an image")
+    candidates: tuple[Count, ...] | None = setting(None, "trials a round (default: 30 20 10 5)")
+    epochs: tuple[Count, ...] | None = setting(None, "epochs a round (default: 30 60 70 80)")
+    epsilons: tuple[Fraction, ...] | None = setting(
+        None, "each round's chance of a random candidate (default: 1 0.6 0.5 0.25)"
+    )
+    promote: Fraction = setting(0.2, "share of a later round that trains the best so far further")
+    cells: Count | None = setting(None, "cells in the network (default: 17 nb201, 8 darts)")
+    channels: Count = setting(SEARCH_CHANNELS, "width of the first cells")
+    out: str | None = setting(None, "the run folder; an existing run resumes (default: a new one)")
+
+    def build_space(self) -> spaces.Space:
+        build = spaces.nb201 if self.space == "nb201" else spaces.darts
+        return build(nodes=self.nodes) if self.ops is None else build(self.ops, self.nodes)
+
+    def skeleton(
+        self, classes: int = 10, image_shape: tuple[int, int, int] = (32, 32, 3)
+    ) -> Skeleton:
+        return Skeleton(self.cells or SEARCH_CELLS[self.space], self.channels, classes, image_shape)
+
+    @property
+    def bounds(self) -> dict[Measure, int]:
+        given: dict[Measure, int | None] = {"params": self.max_params, "macs": self.max_macs}
+        return {measure: bound for measure, bound in given.items() if bound is not None}

@@ -1,0 +1,124 @@
+"""Algorithm 1: the one loop that joins a controller, a schedule and an evaluator."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import jax
+import numpy as np
+
+from mfnas_jax.controllers import Controller
+from mfnas_jax.controllers.base import check_reward
+from mfnas_jax.errors import SearchError
+from mfnas_jax.evaluators.base import Evaluator, Job
+from mfnas_jax.runners.inline import Outcome, run_inline
+from mfnas_jax.runs.journal import Journal
+from mfnas_jax.runs.results import Best, Trial
+from mfnas_jax.runs.schedule import Round, Schedule
+from mfnas_jax.spaces import BLANK, Genotype
+
+
+@jax.jit
+def round_key(seed: jax.Array | np.uint32, number: jax.Array | int) -> jax.Array:
+    """The key of a round; round -1 initialises the controller."""
+    return jax.random.fold_in(jax.random.key(seed), number + 1)
+
+
+def run_rounds(
+    controller: Controller,
+    schedule: Schedule,
+    evaluator: Evaluator,
+    seed: int,
+    journal: Journal,
+    on_trial: Callable[[Trial], None],
+) -> list[Trial]:
+    """Run the trials that the journal lacks, and return all of them in order.
+
+    Keys depend only on the seed and the round, and results are told in trial order, so replaying
+    the journal rebuilds the controller's state.
+    """
+    space = controller.domain.space
+    width = max(this.places for this in schedule)  # one shape, so one compilation
+    state = controller.init(round_key(np.uint32(seed), -1))
+    trials: list[Trial] = []
+    latest: dict[Genotype, Trial] = {}
+    for number, this in enumerate(schedule):
+        promoted = _leaders(latest.values(), this, this.promoted)
+        key = round_key(np.uint32(seed), number)
+        archs, state = controller.ask(key, state, width, this.places - len(promoted))
+        plan = [(trial.genotype, trial.epochs or 0) for trial in promoted]
+        plan += [(space.decode(arch), 0) for arch in np.asarray(archs) if arch[0, 0] != BLANK]
+        jobs = [
+            Job(len(trials) + i, g, this.epochs, trained) for i, (g, trained) in enumerate(plan)
+        ]
+
+        latest |= {t.genotype: t for job in jobs if (t := journal.trials.get(job.number))}
+        needed = partial(_still_needed, latest, jobs, journal, schedule[number + 1 :])
+        for outcome in run_inline(evaluator, [j for j in jobs if j.number not in journal.trials]):
+            trial = _as_trial(outcome, number, evaluator)
+            journal.add(trial)
+            latest[trial.genotype] = trial
+            evaluator.keep_only(needed)
+            on_trial(trial)
+
+        finished = [journal.trials[job.number] for job in jobs]
+        told, rewards = np.full((width, *space.shape), BLANK, np.int32), np.zeros(width, np.float32)
+        for row, trial in enumerate(finished):
+            told[row], rewards[row] = space.encode(trial.genotype), trial.reward
+        state = controller.tell(state, told, rewards, this.epochs or 0)
+        trials += finished
+    evaluator.keep_only(tuple)
+    return trials
+
+
+def _as_trial(outcome: Outcome, round_number: int, evaluator: Evaluator) -> Trial:
+    job, reward, seconds, error = outcome
+    check_reward(reward)
+    params, macs = evaluator.size(job.genotype)
+    return Trial(
+        number=job.number,
+        round=round_number,
+        genotype=job.genotype,
+        epochs=job.epochs,
+        status="failed" if error else "ok",
+        valid_accuracy=None if error else reward,
+        seconds=seconds,
+        params=params,
+        macs=macs,
+        error=error,
+    )
+
+
+def _leaders(latest: Iterable[Trial], this: Round, count: int) -> list[Trial]:
+    """The best `count` candidates that this round would train further."""
+    if not count:
+        return []
+    shorter = [t for t in latest if t.status == "ok" and (t.epochs or 0) < (this.epochs or 0)]
+    return sorted(shorter, key=lambda trial: (-trial.reward, trial.number))[:count]
+
+
+def _still_needed(
+    latest: dict[Genotype, Trial], jobs: Sequence[Job], journal: Journal, later: Schedule
+) -> set[Genotype]:
+    """The candidates that are waiting to run, or that a later round could still promote."""
+    waiting = [job for job in jobs if job.number not in journal.trials]
+    needed = {job.genotype for job in waiting}
+    # Each promotion can move one leader down the order, which lets one more candidate in.
+    reach = sum(job.trained > 0 for job in waiting)
+    for this in later:
+        reach += this.promoted
+        if this.promoted:
+            needed |= {trial.genotype for trial in _leaders(latest.values(), this, reach)}
+    return needed
+
+
+def pick_best(trials: Sequence[Trial], evaluator: Evaluator) -> Best:
+    """The winner. This is the only place where a test accuracy is read."""
+    if not trials:
+        raise SearchError("found no network within the size limits")
+    succeeded = [trial for trial in trials if trial.status == "ok"]
+    if not succeeded:
+        error, times = Counter(trial.error for trial in trials).most_common(1)[0]
+        raise SearchError(f"all {len(trials)} trials failed, {times} of them with: {error}")
+    best = max(succeeded, key=lambda trial: trial.reward)
+    return Best(**vars(best), test_accuracy=evaluator.test_accuracy(best.genotype, best.epochs))

@@ -1,0 +1,82 @@
+"""Trials, and what a search returns."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from mfnas_jax.spaces import Genotype, parse_genotype
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One evaluation. Accuracies are fractions."""
+
+    number: int
+    round: int
+    genotype: Genotype
+    epochs: int | None
+    status: Literal["ok", "failed"]
+    valid_accuracy: float | None
+    seconds: float | None = field(compare=False)  # simulated in a table search
+    params: int | None = None
+    macs: int | None = None
+    error: str | None = None
+
+    @property
+    def reward(self) -> float:
+        return float("nan") if self.valid_accuracy is None else self.valid_accuracy
+
+    def to_json(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {
+            "genotype": str(self.genotype)
+        }
+
+    @staticmethod
+    def from_json(content: dict[str, Any]) -> "Trial":
+        values: dict[str, Any] = {
+            f.name: msgspec.convert(content[f.name], str if f.name == "genotype" else f.type)
+            for f in fields(Trial)
+        }
+        return Trial(**values | {"genotype": parse_genotype(values["genotype"])})
+
+
+@dataclass(frozen=True)
+class Best(Trial):
+    """The trial of highest validation accuracy (Algorithm 1, line 18)."""
+
+    test_accuracy: float | None = None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How the winner of a table search compares with the rest of the table."""
+
+    rank: int  # from 1, among all of the table's rows at the winner's epochs
+    rows: int
+    table_best: float
+    random_expected: float  # the mean best of as many random draws as the search had trials
+
+
+@dataclass(frozen=True)
+class Result:
+    best: Best
+    trials: tuple[Trial, ...] = field(repr=False)
+    standing: Standing | None = None
+    folder: Path | None = field(default=None, compare=False)
+
+    @property
+    def seconds(self) -> float | None:
+        """The cost of all trials, if each has one."""
+        known = [trial.seconds for trial in self.trials if trial.seconds is not None]
+        return sum(known) if len(known) == len(self.trials) else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "best": self.best.to_json(),
+            "trials": len(self.trials),
+            "failed": sum(trial.status == "failed" for trial in self.trials),
+            "seconds": self.seconds,
+            "standing": self.standing and asdict(self.standing),
+        }

@@ -1,0 +1,31 @@
+"""Set the winner of a table search beside the table and beside random search."""
+
+import numpy as np
+
+from mfnas_jax.evaluators.lookup import TableEvaluator
+from mfnas_jax.runs.results import Best, Standing
+from mfnas_jax.spaces import ListedDomain
+
+
+def expected_best(scores: np.ndarray, draws: int) -> float:
+    """The exact mean of the best of `draws` scores, drawn without replacement.
+
+    >>> round(expected_best(np.array([1.0, 2.0, 3.0]), 2), 4)
+    2.6667
+    """
+    left = np.arange(len(scores), 0, -1)
+    taken = np.minimum(draws / left, 1)  # given that no better score was drawn
+    reached = np.cumprod(np.concatenate([[1], 1 - taken[:-1]]))
+    return float(np.sort(scores)[::-1] @ (reached * taken))
+
+
+def standing(best: Best, draws: int, evaluator: TableEvaluator, domain: ListedDomain) -> Standing:
+    table = evaluator.table
+    scores = table.valid_accuracy[:, evaluator.column(best.epochs)]
+    held = scores[~np.isnan(scores)]
+    return Standing(
+        rank=int((held > best.reward).sum()) + 1,
+        rows=len(held),
+        table_best=float(held.max()),
+        random_expected=expected_best(scores[table.rows(domain.archs)], draws),
+    )

@@ -1,0 +1,84 @@
+"""Typed settings, from defaults, a TOML file, and flags or keyword arguments, in that order."""
+
+import dataclasses
+import os
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from mfnas_jax.errors import InputError, unknown
+
+S = TypeVar("S")
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Bound = Annotated[int, Meta(ge=1)]
+Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+def setting(default: Any, help: str) -> Any:
+    """A dataclass field with the text that `--help` shows for it."""
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+def field_types(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls, include_extras=True)
+
+
+def takes_list(annotation: Any) -> bool:
+    return any(typing.get_origin(t) is tuple for t in (annotation, *typing.get_args(annotation)))
+
+
+def load_settings(cls: type[S], values: Mapping[str, Any]) -> S:
+    """Build a settings dataclass from `values`, over those in the file `values["config"]`."""
+    given = dict(values)
+    file = given.pop("config", None)
+    from_file = _checked(cls, _read_toml(Path(file)), f"{file}: ") if file is not None else {}
+    return cls(**from_file | _checked(cls, given, ""))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _checked(cls: type, values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    types, checked = field_types(cls), {}
+    for key, given in values.items():
+        name = key.replace("-", "_")
+        if name not in types:
+            raise InputError(f"{where}{unknown('setting', key, types)}")
+        if name in checked:
+            raise InputError(f"{where}{name} is set twice")
+        value = _plain(given)
+        if takes_list(types[name]) and value is not None and not isinstance(value, list):
+            value = [value]
+        try:
+            checked[name] = msgspec.convert(value, types[name], strict=False)
+        except msgspec.ValidationError as error:
+            expected = str(error).replace("`", "").replace(" | null", "").split(", got")[0]
+            expected = expected.split(" - at")[0].lower()
+            if choices := typing.get_args(types[name]) if "enum" in expected else ():
+                raise InputError(f"{where}{unknown(name, str(given), choices)}") from None
+            raise InputError(f"{where}{name} cannot be {given!r:.80}: {expected}") from None
+    return checked
+
+
+def _plain(value: Any) -> Any:
+    """Paths and NumPy values as the built-in types that they stand for."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value

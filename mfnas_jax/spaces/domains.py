@@ -1,0 +1,206 @@
+"""The architectures that a controller may propose, and its record of those it has proposed.
+
+A *listed* domain holds every member and scores them all. An *open* domain is too large for that,
+and scores a pool that the controller generates. Controllers treat both alike.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfnas_jax.spaces.base import AnyArray, Space
+
+MAX_LISTED = 100_000
+_FILTER_WORDS = 2**15
+
+
+class Pool(NamedTuple):
+    """Candidates for one `ask`."""
+
+    archs: Array  # [pool, cells, edges]
+    ids: Array  # [pool], equal for the same network
+    free: Array  # [pool], in the domain and not proposed before
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A bound on a size that adds up over edges, such as the parameter count."""
+
+    costs: tuple[int, ...]  # [cells, edges, ops], flattened so that a limit is hashable
+    allowance: int  # the bound, less the size of the network around the cells
+
+    def table(self, space: Space) -> np.ndarray:
+        return np.reshape(self.costs, (*space.shape, len(space.ops)))
+
+    def edge_costs(self, space: Space, archs: AnyArray) -> AnyArray:
+        cell, edge = np.indices(space.shape)
+        return archs.__array_namespace__().asarray(self.table(space))[cell, edge, archs]
+
+    def admits(self, space: Space, archs: AnyArray) -> AnyArray:
+        return self.edge_costs(space, archs).sum(axis=(-2, -1)) <= self.allowance
+
+    def shrink(self, space: Space, key: Array, arch: Array) -> Array:
+        """Give edges, in random order, one of their cheapest operations until the arch fits."""
+        op_key, order_key = jax.random.split(key)
+        costs = self.table(space)[..., space.real_ops]
+        logits = np.where(costs == costs.min(axis=-1, keepdims=True), 0, -np.inf)
+        cheap = jnp.asarray(space.real_ops)[jax.random.categorical(op_key, logits)]
+        now = self.edge_costs(space, arch)
+        saving = jnp.maximum(now - self.edge_costs(space, cheap), 0)
+        turn = jax.random.uniform(order_key, arch.shape)
+        saved_before = jnp.sum((turn < turn[..., None, None]) * saving, axis=(-2, -1))
+        return jnp.where((saving > 0) & (now.sum() - saved_before > self.allowance), cheap, arch)
+
+
+@dataclass(frozen=True)
+class ListedDomain:
+    """An explicit list of distinct networks. `seen` is a mask over the list."""
+
+    space: Space
+    archs: np.ndarray = field(compare=False, repr=False)  # ordered by canonical form
+    _bytes: bytes = field(repr=False)  # lets equal domains share compiled controllers
+
+    @property
+    def size(self) -> int:
+        return len(self.archs)
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return self.space.canonical(self.archs).reshape(self.size, -1)
+
+    def index(self, archs: Array) -> Array:
+        """Each arch's position in `self.archs`, by binary search; `size` if it is not listed."""
+        keys = jnp.asarray(self._keys)
+        wanted = self.space.canonical(jnp.asarray(archs)).reshape(len(archs), keys.shape[1])
+        bits = self.size.bit_length()
+
+        def narrow(step: Array, low: Array) -> Array:
+            probe = jnp.minimum(low + (1 << (bits - 1 - step)), self.size - 1)
+            gap = keys[probe] - wanted
+            first_gap = jnp.take_along_axis(gap, jnp.argmax(gap != 0, axis=1)[:, None], axis=1)
+            return jnp.where(first_gap[:, 0] <= 0, probe, low)
+
+        low = jax.lax.fori_loop(0, bits, narrow, jnp.zeros(len(archs), int))
+        return jnp.where((keys[low] == wanted).all(axis=1), low, self.size)
+
+    def nothing_seen(self) -> Array:
+        return jnp.zeros(self.size, bool)
+
+    def mark(self, seen: Array, archs: Array) -> Array:
+        return seen.at[self.index(archs)].set(True, mode="drop")
+
+    def is_free(self, seen: Array, archs: Array) -> Array:
+        return ~seen.at[self.index(archs)].get(mode="fill", fill_value=True)
+
+    def pool(self, key: Array, seen: Array, generate: Callable[[Array], Array]) -> Pool:
+        """The whole list; `generate` is not needed."""
+        return Pool(jnp.asarray(self.archs), jnp.arange(self.size), ~seen)
+
+
+@dataclass(frozen=True)
+class OpenDomain:
+    """Every valid arch within the limits. `seen` is a Bloom filter.
+
+    The filter never forgets, so nothing repeats, and its cost does not grow with the search. After
+    10,000 proposals it wrongly withholds about one arch in 10,000.
+    """
+
+    space: Space
+    limits: tuple[Limit, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """An upper bound on the number of members."""
+        return self.space.size
+
+    def _hashes(self, archs: Array) -> Array:
+        """Two independent hashes of each network, [2, num] uint32."""
+        weights = np.random.RandomState(0).randint(
+            2**32, size=(2, 1, *self.space.shape), dtype="u4"
+        )
+        words = (self.space.canonical(jnp.asarray(archs)) + 2).astype(jnp.uint32) * (weights | 1)
+        return _scramble(_scramble(words).sum(axis=(-2, -1), dtype=jnp.uint32))
+
+    def _slots(self, archs: Array) -> tuple[Array, Array]:
+        """The filter word of each arch, and the bits that stand for it there."""
+        first, second = self._hashes(archs)
+        bits = jnp.zeros_like(second)
+        for shift in range(0, 30, 5):
+            bits |= jnp.uint32(1) << ((second >> shift) & 31)
+        return first % _FILTER_WORDS, bits
+
+    def nothing_seen(self) -> Array:
+        return jnp.zeros(_FILTER_WORDS, jnp.uint32)
+
+    def mark(self, seen: Array, archs: Array) -> Array:
+        def add(seen: Array, slot: tuple[Array, Array]) -> tuple[Array, None]:
+            return seen.at[slot[0]].set(seen[slot[0]] | slot[1]), None
+
+        return jax.lax.scan(add, seen, self._slots(archs))[0]
+
+    def is_free(self, seen: Array, archs: Array) -> Array:
+        word, bits = self._slots(archs)
+        free = self.space.is_valid(archs) & (seen[word] & bits != bits)
+        for limit in self.limits:
+            free &= limit.admits(self.space, self.space.canonical(archs))
+        return free
+
+    def pool(self, key: Array, seen: Array, generate: Callable[[Array], Array]) -> Pool:
+        """The archs from `generate(key)`, each shrunk if it breaks a limit."""
+        key, *limit_keys = jax.random.split(key, 1 + len(self.limits))
+        archs = self.space.canonical(generate(key))
+        for limit, limit_key in zip(self.limits, limit_keys, strict=True):
+            keys = jax.random.split(limit_key, len(archs))
+            archs = jax.vmap(partial(limit.shrink, self.space))(keys, archs)
+        return Pool(archs, self._hashes(archs)[0], self.is_free(seen, archs))
+
+
+def _scramble(words: Array) -> Array:
+    """Spread every input bit over the word."""
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        words = (words ^ (words >> 15)) * np.uint32(multiplier)
+    return words ^ (words >> 16)
+
+
+Domain = ListedDomain | OpenDomain
+
+
+def representatives(space: Space, archs: np.ndarray) -> np.ndarray:
+    """The rows of `archs` that stand for its distinct valid networks, ordered by canonical form.
+
+    The canonical spelling is preferred. The choice never depends on the order of the rows.
+    """
+    flat = archs.reshape(-1, math.prod(space.shape))
+    keys = space.canonical(archs).reshape(flat.shape)
+    order = np.lexsort((*flat.T[::-1], (flat != keys).sum(axis=1), *keys.T[::-1]))
+    first = np.diff(keys[order], axis=0, prepend=-1).any(axis=1)
+    return order[first & space.is_valid(archs[order])]
+
+
+def listed(space: Space, archs: np.ndarray) -> ListedDomain:
+    """The domain of the distinct valid networks among `archs`."""
+    archs = np.asarray(archs, np.int32)
+    members = archs[representatives(space, archs)]
+    return ListedDomain(space, members, members.tobytes())
+
+
+@lru_cache(maxsize=16)
+def whole(space: Space, limits: tuple[Limit, ...] = ()) -> Domain:
+    """The domain of every network of a space that is within the limits."""
+    if space.size > MAX_LISTED:
+        return OpenDomain(space, limits)
+    archs = space.enumerate()
+    for limit in limits:
+        archs = archs[limit.admits(space, archs)]
+    return listed(space, archs)
+
+
+def as_domain(space: Space | Domain) -> Domain:
+    return whole(space) if isinstance(space, Space) else space

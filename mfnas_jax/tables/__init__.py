@@ -1,0 +1,7 @@
+"""Tables of known scores: the built-in NAS-Bench-201, and users' files."""
+
+from mfnas_jax.tables.builtin import BUILTIN, builtin_table
+from mfnas_jax.tables.reader import read_table
+from mfnas_jax.tables.table import Table
+
+__all__ = ["BUILTIN", "Table", "builtin_table", "read_table"]

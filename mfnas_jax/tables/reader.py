@@ -1,0 +1,104 @@
+"""Read a user's table: one row for each genotype and epoch count."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mfnas_jax.errors import InputError
+from mfnas_jax.spaces import Space, nb201
+from mfnas_jax.tables.sheet import Sheet, read_sheet
+from mfnas_jax.tables.table import UNSTATED, Table
+
+MAX_SCORES = 20_000_000
+_SIZES = ("params", "macs")
+_OPTIONAL = ("epochs", "test_accuracy", "train_seconds", *_SIZES)
+
+
+def read_table(path: str | os.PathLike[str], space: Space | None = None) -> Table:
+    """Read a CSV file, plain or gzipped. Rows with an operation left out of `space` are dropped."""
+    space = space or nb201()
+    sheet = read_sheet(Path(path), ("genotype", "valid_accuracy"), _OPTIONAL)
+    extra = tuple(op for op in space.standard_ops if op not in space.ops)
+    wider = replace(space, ops=space.ops + extra)
+    archs, cell_of_row = _read_archs(sheet, wider)
+    epochs, column_of_row = np.unique(_read_epochs(sheet), return_inverse=True)
+    if len(archs) * len(epochs) > MAX_SCORES:
+        raise InputError(f"{path}: cells times epoch counts is over the limit of {MAX_SCORES:,}")
+
+    def spread(column: str, values: np.ndarray, by_epoch: bool = True) -> np.ndarray:
+        grid = np.full((len(archs), len(epochs) if by_epoch else 1), np.nan)
+        places, given = (cell_of_row, column_of_row * by_epoch), ~np.isnan(values)
+        grid[places[0][given], places[1][given]] = values[given]
+        for row in np.flatnonzero(given & (grid[places] != values))[:1]:
+            raise sheet.error(row, f"a later row gives the same genotype another {column}")
+        return grid[inside]
+
+    inside = (archs < len(space.ops)).all(axis=(1, 2))
+    if not inside.any():
+        raise InputError(f"{path} has no cell made only of {', '.join(space.ops)}")
+    at_chance = ~wider.is_valid(archs)[cell_of_row]
+    valid = _read_accuracies(sheet, "valid_accuracy", at_chance)
+    for row in np.flatnonzero(np.isnan(valid))[:1]:
+        raise sheet.error(row, "valid_accuracy is missing")
+    sizes = {name: spread(name, sheet.integers(name), by_epoch=False)[:, 0] for name in _SIZES}
+    return Table(
+        Path(path).name,
+        space,
+        archs[inside],
+        tuple(epochs.tolist()),
+        spread("valid_accuracy", valid),
+        spread("test_accuracy", _read_accuracies(sheet, "test_accuracy", at_chance)),
+        spread("train_seconds", sheet.numbers("train_seconds")),
+        {name: values for name, values in sizes.items() if not np.isnan(values).all()},
+    )
+
+
+def _read_archs(sheet: Sheet, space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct archs, and which of them each row is about."""
+    numbers: dict[str, int] = {}
+    archs: list[np.ndarray] = []
+    for row, text in enumerate(sheet.columns["genotype"]):
+        if text not in numbers:
+            numbers[text] = len(archs)
+            try:
+                archs.append(space.encode(text))
+            except InputError as error:
+                raise sheet.error(row, str(error) if text else "genotype is missing") from None
+    distinct, inverse = np.unique(np.array(archs), axis=0, return_inverse=True)
+    return distinct, inverse.ravel()[[numbers[text] for text in sheet.columns["genotype"]]]
+
+
+def _read_epochs(sheet: Sheet) -> np.ndarray:
+    epochs = sheet.integers("epochs")
+    if np.isnan(epochs).all():
+        return np.full(len(epochs), UNSTATED)
+    for row in np.flatnonzero(~((epochs >= 1) & (epochs <= 10**6)))[:1]:
+        raise sheet.error(row, "epochs must be from 1 to 1,000,000, in every row or in none")
+    return epochs.astype(int)
+
+
+def _read_accuracies(sheet: Sheet, column: str, at_chance: np.ndarray) -> np.ndarray:
+    """Fractions, from a column of fractions or of percentages."""
+    values = sheet.numbers(column)
+    if column not in sheet.columns:
+        return values
+    texts = sheet.columns[column]
+    signed = np.array([text.endswith("%") for text in texts])
+    high = ~signed & (values > 1)
+    low = ~signed & (values > 0) & (values <= 1)
+    for row in np.flatnonzero(values > 100)[:1]:
+        raise sheet.error(row, f"{column} {texts[row]} is neither a fraction nor a percentage")
+    # Among percentages, a value under 1 is believable only near chance on many classes.
+    rare_and_near = low.sum() <= 0.05 * high.sum() and values[high].min(initial=100) < 5
+    if high.any() and (low & ~at_chance).any() and not rare_and_near:
+        odd, usual = (high, low) if high.sum() < low.sum() else (low & ~at_chance, high)
+        row, other = np.argmax(odd), np.argmax(usual)
+        raise sheet.error(
+            row,
+            f"{column} is {texts[row]} here and {texts[other]} on line {sheet.lines[other]}; "
+            "use fractions throughout, or put % after the percentages",
+        )
+    percent = signed | high.any()
+    return sheet.numbers(column, percent) if percent.any() else values
