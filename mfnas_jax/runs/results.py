@@ -39,7 +39,8 @@ class Trial:
             f.name: msgspec.convert(content[f.name], str if f.name == "genotype" else f.type)
             for f in fields(Trial)
         }
-        return Trial(**values | {"genotype": parse_genotype(values["genotype"])})
+        values["genotype"] = parse_genotype(values["genotype"])
+        return Trial(**values)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def shared():
+    """Real tables and images that are too large, or not ours, to commit."""
+    folder = Path(os.environ.get("MFNAS_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the real test data; see docs/development.md")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run a command's `main`, require one line of error and a non-zero status, return the line."""
+
+    def run(main, *argv):
+        capsys.readouterr()
+        assert main([str(word) for word in argv]) != 0
+        out, err = capsys.readouterr()
+        assert out == ""
+        (line,) = err.splitlines()
+        assert line.startswith("error: ")
+        return line
+
+    return run
+
+
+@pytest.fixture
+def python():
+    """Run a fresh interpreter and return what it printed."""
+
+    def run(*argv, **env):
+        done = subprocess.run(
+            [sys.executable, *map(str, argv)], capture_output=True, text=True, env=os.environ | env
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
