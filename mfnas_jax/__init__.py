@@ -1,7 +1,7 @@
 """Max-Flow neural architecture search (Xue et al., 2022) in JAX."""
 
 from mfnas_jax import controllers, flow, spaces, tables
-from mfnas_jax.api import optimize, run_search
+from mfnas_jax.api import fit, load_model, optimize, run_search
 from mfnas_jax.errors import InputError, SearchError
 from mfnas_jax.runs.results import Result, Trial
 from mfnas_jax.spaces import Genotype, parse_genotype
@@ -13,7 +13,9 @@ __all__ = [
     "SearchError",
     "Trial",
     "controllers",
+    "fit",
     "flow",
+    "load_model",
     "optimize",
     "parse_genotype",
     "run_search",

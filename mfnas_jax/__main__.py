@@ -8,6 +8,9 @@ from mfnas_jax.errors import unknown
 
 COMMANDS = {
     "search": "search for a cell",
+    "train": "train a cell's network, and save the model",
+    "predict": "classify images with a trained model",
+    "export": "write a trained model as ONNX and StableHLO",
 }
 
 

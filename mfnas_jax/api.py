@@ -1,17 +1,23 @@
-"""Searches from Python."""
+"""Searching and training from Python."""
 
+import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from mfnas_jax.display import say, silent
 from mfnas_jax.errors import InputError
 from mfnas_jax.reporting.console import watch
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.runs.execution import execute
-from mfnas_jax.runs.plans import Plan, plan_objective, plan_table
+from mfnas_jax.runs.plans import Plan, plan_objective, plan_search
 from mfnas_jax.runs.results import Result
 from mfnas_jax.settings import load_settings
 from mfnas_jax.spaces import Space
+
+if TYPE_CHECKING:  # the training libraries load only when they are used
+    from mfnas_jax.training.model import Model
 
 
 def optimize(
@@ -36,8 +42,43 @@ def optimize(
 def run_search(
     space: str | Space | None = None, *, verbose: bool = False, **settings: Any
 ) -> Result:
-    """The `search` command as a function. Only `out` writes to disk."""
-    return _run(plan_table(_config(space, settings)), verbose)
+    """The `search` command as a function. Only `out` leaves anything on disk.
+
+    `data` may also be `(images, labels)`, or a mapping with the keys of a `.npz` file.
+    """
+    arrays = _take_arrays(settings)
+    return _run(plan_search(_config(space, settings), arrays), verbose)
+
+
+def fit(
+    genotype: Any = None, data: Any = None, *, verbose: bool = False, **settings: Any
+) -> "Model":
+    """The `train` command as a function. `genotype` may also be a `Genotype` or a `Result`."""
+    from mfnas_jax.training.final import TrainConfig, prepare, train_model
+
+    if isinstance(genotype, Result):
+        genotype = genotype.folder or genotype.best.genotype
+    settings |= {} if genotype is None else {"genotype": str(genotype)}
+    settings |= {} if data is None else {"data": data}
+    arrays = _take_arrays(settings)
+    config = load_settings(TrainConfig, settings)
+    if config.dry_run:
+        raise InputError("dry_run belongs to the command; call models.size.network_size instead")
+    with tempfile.TemporaryDirectory() as scratch:
+        return train_model(
+            prepare(config, arrays), Path(config.out or scratch), say if verbose else silent
+        )
+
+
+def load_model(folder: str | os.PathLike[str]) -> "Model":
+    """The model that `train` left in a folder, or that `Model.save` wrote."""
+    from mfnas_jax.training.model import Model
+
+    return Model.load(folder)
+
+
+def _take_arrays(settings: dict[str, Any]) -> Any:
+    return None if isinstance(settings.get("data", ""), str | os.PathLike) else settings.pop("data")
 
 
 def _config(space: str | Space | None, settings: dict[str, Any]) -> SearchConfig:
@@ -52,4 +93,4 @@ def _config(space: str | Space | None, settings: dict[str, Any]) -> SearchConfig
 
 def _run(plan: Plan, verbose: bool) -> Result:
     folder = Path(plan.config.out) if plan.config.out else None
-    return execute(plan, folder, watch if verbose else None)
+    return execute(plan, folder, watch, say if verbose else silent)

@@ -5,7 +5,20 @@ import sys
 
 def say(line: str) -> None:
     """Progress goes to standard error, which leaves standard output to results."""
-    print(line, file=sys.stderr, flush=True)
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def silent(line: str) -> None:
+    """Stands in for `say`."""
+
+
+def printable(text: str) -> str:
+    """A user's text with its control characters spelled out, so that a terminal only shows it."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def labelled(lines: dict[str, str]) -> str:
+    return "\n".join(f"{label:<14} {text}" for label, text in lines.items())
 
 
 def percent(fraction: float) -> str:

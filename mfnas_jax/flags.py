@@ -3,13 +3,12 @@
 import argparse
 import dataclasses
 import sys
-import typing
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
 from mfnas_jax.display import say
 from mfnas_jax.errors import InputError, SearchError, unknown
-from mfnas_jax.settings import field_types, load_settings, takes_list
+from mfnas_jax.settings import choices, field_types, load_settings, takes_list
 
 S = TypeVar("S")
 
@@ -28,7 +27,8 @@ def parse_flags(name: str, cls: type[S], argv: Sequence[str]) -> S:
         allow_abbrev=False,
     )
     flags, types = ["--config"], field_types(cls)
-    for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+    inherited = {name for base in cls.__bases__ for name in getattr(base, "__annotations__", ())}
+    for field in sorted(dataclasses.fields(cls), key=lambda f: f.name in inherited):  # type: ignore[arg-type]
         annotation, flag = types[field.name], "--" + field.name.replace("_", "-")
         text = field.metadata["help"]
         if type(field.default) in (int, float, str):
@@ -38,13 +38,10 @@ def parse_flags(name: str, cls: type[S], argv: Sequence[str]) -> S:
             parser.add_argument(field.name, nargs=many, metavar=field.name.upper(), help=text)
         elif annotation is bool:
             parser.add_argument(flag, action="store_true", help=text)
+        elif annotation == bool | None:
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
-            choices = (
-                typing.get_args(annotation)
-                if typing.get_origin(annotation) is typing.Literal
-                else ()
-            )
-            shown = "|".join(choices) or field.name.split("_")[-1].upper()
+            shown = "|".join(choices(annotation)) or field.name.split("_")[-1].upper()
             parser.add_argument(flag, nargs=many, metavar=shown, help=text)
         flags.append(flag)
     parser.add_argument(
@@ -66,7 +63,9 @@ def command(name: str, cls: type[S], run: Callable[[S], None]) -> Callable[..., 
     def main(argv: Sequence[str] | None = None) -> int:
         try:
             run(parse_flags(name, cls, sys.argv[1:] if argv is None else argv))
-        except (InputError, SearchError, OSError) as error:
+        except BrokenPipeError:  # the reader, such as `head`, has had enough
+            sys.stdout = None
+        except (InputError, SearchError, OSError, MemoryError) as error:
             say(f"error: {' '.join(str(error).splitlines())}")
             return 2 if isinstance(error, InputError) else 1
         except KeyboardInterrupt as interrupt:

@@ -1,11 +1,14 @@
 """An output folder that one process writes at a time, and that the same command resumes."""
 
+import csv
+import io
 import json
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,8 @@ FORMAT = 1
 CONFIG = "config.json"
 RESULT = "result.json"
 JOURNAL = "trials.jsonl"
+CHECKPOINTS = "checkpoints"
+MODEL = "model.npz"
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -32,6 +37,18 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     text = json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write a table that a spreadsheet shows as it is: accents intact, and no text a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in chain([header], rows))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(path, text.getvalue().encode("utf-8-sig", errors="replace"))
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -79,7 +96,7 @@ def claim(folder: Path, config: Mapping[str, Any], notes: Mapping[str, Any]) -> 
         if (folder / CONFIG).exists():
             _check_same(folder, read_json(folder / CONFIG), json.loads(json.dumps(config)))
         else:
-            for name in (JOURNAL, RESULT, "checkpoints", "model"):
+            for name in (JOURNAL, RESULT, CHECKPOINTS, MODEL):
                 if (folder / name).exists():
                     raise InputError(f"{folder} has {name} but no {CONFIG}; choose another folder")
             write_json(folder / CONFIG, {**config, **notes})

@@ -34,6 +34,13 @@ def takes_list(annotation: Any) -> bool:
     return any(typing.get_origin(t) is tuple for t in (annotation, *typing.get_args(annotation)))
 
 
+def choices(annotation: Any) -> list[str]:
+    """The values of the `Literal` in an annotation, if it has one."""
+    if typing.get_origin(annotation) is typing.Literal:
+        return list(typing.get_args(annotation))
+    return [value for inner in typing.get_args(annotation) for value in choices(inner)]
+
+
 def load_settings(cls: type[S], values: Mapping[str, Any]) -> S:
     """Build a settings dataclass from `values`, over those in the file `values["config"]`."""
     given = dict(values)
@@ -62,6 +69,8 @@ def _checked(cls: type, values: Mapping[str, Any], where: str) -> dict[str, Any]
         if name in checked:
             raise InputError(f"{where}{name} is set twice")
         value = _plain(given)
+        if isinstance(value, str) and not value.strip():
+            raise InputError(f"{where}{name} is empty")
         if takes_list(types[name]) and value is not None and not isinstance(value, list):
             value = [value]
         try:
@@ -69,8 +78,8 @@ def _checked(cls: type, values: Mapping[str, Any], where: str) -> dict[str, Any]
         except msgspec.ValidationError as error:
             expected = str(error).replace("`", "").replace(" | null", "").split(", got")[0]
             expected = expected.split(" - at")[0].lower()
-            if choices := typing.get_args(types[name]) if "enum" in expected else ():
-                raise InputError(f"{where}{unknown(name, str(given), choices)}") from None
+            if known := choices(types[name]):
+                raise InputError(f"{where}{unknown(name, str(given), known)}") from None
             raise InputError(f"{where}{name} cannot be {given!r:.80}: {expected}") from None
     return checked
 

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from mfnas_jax.spaces import Genotype
 
@@ -28,6 +30,12 @@ class Evaluator(ABC):
 
     @abstractmethod
     def score(self, job: Job) -> Score: ...
+
+    def running(
+        self, folder: Path | None, say: Callable[[str], None]
+    ) -> AbstractContextManager[Any]:
+        """Held open for the whole search. `say` takes progress lines."""
+        return nullcontext()
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
         """Parameters and MACs, where they are known."""

@@ -1,1 +1,1 @@
-"""Networks. `layers`, `blueprints` and `size` describe them without importing Flax."""
+"""Networks. Only `network` imports Flax: the other modules describe and count."""

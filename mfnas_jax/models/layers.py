@@ -6,7 +6,9 @@ translates it, so each operation is defined once.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypeVar
+from typing import ClassVar, Literal, TypeAlias, TypeVar
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Pool:
 class Norm:
     """Affine batch normalisation."""
 
+    momentum: ClassVar[float] = 0.9
+    epsilon: ClassVar[float] = 1e-5
+
 
 @dataclass(frozen=True)
 class Relu:
@@ -85,6 +90,13 @@ class DropPath:
 @dataclass(frozen=True)
 class Quadrants:
     """Average four overlapping windows into 2 x 2: 5 x 5 windows on sides of 7 and 8."""
+
+    @staticmethod
+    def weights(side: int) -> np.ndarray:
+        """[2, side]: the weight of each row, or column, in the two windows."""
+        stride = max(3 * side // 8, min(side - 1, 1))
+        first = np.arange(side) < side - stride
+        return np.stack([first, first[::-1]]).astype(np.float32) / (side - stride)
 
 
 @dataclass(frozen=True)
@@ -136,3 +148,24 @@ def run_cell(
         name = f"node{len(states)}_edge"
         states.append(add([apply(f"{name}{i}", c, states[at]) for i, (at, c) in enumerate(edges)]))
     return join([states[at] for at in cell.outputs])
+
+
+def run_network(
+    blueprint: Blueprint,
+    images: T,
+    apply: Callable[[str, Chain, T], T],
+    add: Callable[[list[T]], T],
+    join: Callable[[list[T]], T],
+) -> list[T]:
+    """Walk a network like `run_cell`. Returns the logits, and then the auxiliary logits if any."""
+    outputs = [images]
+    for number, cell in enumerate(blueprint.cells):
+
+        def named(edge: str, chain: Chain, x: T, number: int = number) -> T:
+            return apply(f"cell{number}_{edge}", chain, x)
+
+        outputs.append(run_cell(cell, outputs, named, add, join))
+    if blueprint.auxiliary is None:
+        return [outputs[-1]]
+    at, chain = blueprint.auxiliary
+    return [outputs[-1], apply("auxiliary", chain, outputs[at + 1])]

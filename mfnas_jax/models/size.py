@@ -1,19 +1,16 @@
 """Parameter and multiply-accumulate counts, by arithmetic alone."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mfnas_jax.errors import InputError
-from mfnas_jax.models import layers
 from mfnas_jax.models.blueprints import Skeleton, blueprint
-from mfnas_jax.models.layers import Chain, Layer, run_cell
+from mfnas_jax.models.layout import network_layout
 from mfnas_jax.spaces import NONE, DartsGenotype, Genotype, Limit, NB201Genotype, NB201Space, Space
 
-Shape = tuple[int, int, int]
 Measure = Literal["params", "macs"]
 MEASURES: tuple[Measure, ...] = ("params", "macs")
 
@@ -25,40 +22,6 @@ class Size(NamedTuple):
     macs: int
 
 
-@dataclass
-class _Counter:
-    params: int = 0
-    macs: int = 0
-
-    def chain(self, name: str, chain: Chain, shape: Shape) -> Shape:
-        for layer in chain:
-            shape = self.layer(layer, shape)
-        return shape
-
-    def layer(self, layer: Layer, shape: Shape) -> Shape:
-        stride, channels, weights = getattr(layer, "stride", 1), shape[2], 0
-        height, width = math.ceil(shape[0] / stride), math.ceil(shape[1] / stride)
-        match layer:
-            case layers.Conv(features, size):
-                weights, channels = size * size * channels * features, features
-            case layers.Depthwise(size):
-                weights = size * size * channels
-            case layers.Norm():
-                self.params += 2 * channels
-            case layers.Concat(branches):
-                return _join([self.chain("", branch, shape) for branch in branches])
-            case layers.Classify(classes):
-                self.params += classes
-                weights, height, width, channels = channels * classes, 1, 1, classes
-        self.params += weights
-        self.macs += weights * height * width
-        return height, width, channels
-
-
-def _join(shapes: list[Shape]) -> Shape:
-    return shapes[0][0], shapes[0][1], sum(shape[2] for shape in shapes)
-
-
 @lru_cache(maxsize=4096)
 def network_size(genotype: Genotype, skeleton: Skeleton) -> Size:
     """Count a network.
@@ -67,10 +30,8 @@ def network_size(genotype: Genotype, skeleton: Skeleton) -> Size:
     >>> network_size(PRESETS["darts_v2"], Skeleton(cells=20, channels=36)).params
     3349342
     """
-    counter, shapes = _Counter(), [skeleton.image_shape]
-    for cell in blueprint(genotype, skeleton).cells:
-        shapes.append(run_cell(cell, shapes, counter.chain, lambda parts: parts[0], _join))
-    return Size(counter.params, counter.macs)
+    layout = network_layout(blueprint(genotype, replace(skeleton, auxiliary=False)))
+    return Size(layout.size("params"), sum(w.size * w.uses for w in layout.weights.values()))
 
 
 @lru_cache(maxsize=16)

@@ -4,15 +4,17 @@ import shlex
 import time
 from collections.abc import Callable
 from itertools import accumulate
+from pathlib import Path
 
-from mfnas_jax.display import duration, percent, say
+from mfnas_jax.display import duration, labelled, percent
+from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.runs.plans import Plan
 from mfnas_jax.runs.results import Result, Trial
 
 _QUIET_SECONDS = 1.0
 
 
-def watch(plan: Plan, resumed: list[Trial]) -> Callable[[Trial], None]:
+def watch(plan: Plan, resumed: list[Trial], say: Callable[[str], None]) -> Callable[[Trial], None]:
     """Print the plan now, and then a line for each failure, slow trial and finished round."""
     ends = list(accumulate(this.places for this in plan.schedule))
     config = plan.config
@@ -40,10 +42,10 @@ def watch(plan: Plan, resumed: list[Trial]) -> Callable[[Trial], None]:
     return on_trial
 
 
-def summary(result: Result, data: str) -> str:
-    """The winner, what it should be compared with, and the command that trains it on `data`."""
+def summary(result: Result, config: SearchConfig) -> str:
+    """The winner, what it should be compared with, and the command that trains it."""
     best, standing = result.best, result.standing
-    after = f" after {best.epochs} epochs" if best.epochs else ""
+    after = f" after {best.epochs} epoch{'s' * (best.epochs > 1)}" if best.epochs else ""
     lines = {"Best cell": str(best.genotype), "Validation": percent(best.reward) + after}
     if best.test_accuracy is not None:
         lines["Test"] = percent(best.test_accuracy)
@@ -65,6 +67,15 @@ def summary(result: Result, data: str) -> str:
         lines["Failed"] = f"{failed:,} of {len(result.trials):,} trials"
     if result.folder:
         lines["Run folder"] = str(result.folder)
-        train = ["python", "-m", "mfnas_jax.train", "--genotype", str(result.folder)]
-        lines["Next"] = shlex.join([*train, "--data", data])
-    return "\n".join(f"{label:<14} {text}" for label, text in lines.items())
+        lines["Next"] = _train_command(result.folder, config)
+    return labelled(lines)
+
+
+def _train_command(folder: Path, config: SearchConfig) -> str:
+    table = (config.table or "cifar10").lower()
+    words = ["python", "-m", "mfnas_jax.train", "--genotype", str(folder), "--data"]
+    words.append(config.data or (table if table in ("cifar10", "cifar100") else "YOUR_IMAGES"))
+    for name in ("cells", "channels", "batch_size"):
+        if value := getattr(config, name):
+            words += ["--" + name.replace("_", "-"), str(value)]
+    return shlex.join(words + ["--no-flip"] * (config.flip is False))

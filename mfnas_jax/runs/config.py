@@ -1,17 +1,20 @@
 """The settings of a search."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from mfnas_jax import spaces
 from mfnas_jax.models.blueprints import SEARCH_CELLS, SEARCH_CHANNELS, Skeleton
 from mfnas_jax.models.size import Measure
-from mfnas_jax.settings import Bound, Count, Fraction, Seed, setting
+from mfnas_jax.recipes import TrainingSettings
+from mfnas_jax.settings import Bound, Count, Fraction, setting
 
 
-@dataclass(frozen=True)
-class SearchConfig:
-    """Search for a cell with the max-flow controller."""
+@dataclass(frozen=True, kw_only=True)
+class SearchConfig(TrainingSettings):
+    """Search for a cell, by looking scores up (--table) or by training each candidate (--data)."""
 
     space: Literal["nb201", "darts"] = setting("nb201", "the search space")
     ops: tuple[str, ...] | None = setting(None, "operations to choose from (default: the space's)")
@@ -21,7 +24,6 @@ class SearchConfig:
     )
     strategy: str = setting("mfnas", "mfnas or random")
     budget: Count | None = setting(None, "trials in all; scales the candidates (default: 65)")
-    seed: Seed = setting(0, "the seed of every random choice")
     max_params: Bound | None = setting(None, "never propose a network with more parameters")
     max_macs: Bound | None = setting(None, "never propose a network with more MACs an image")
     candidates: tuple[Count, ...] | None = setting(None, "trials a round (default: 30 20 10 5)")
@@ -30,9 +32,9 @@ class SearchConfig:
         None, "each round's chance of a random candidate (default: 1 0.6 0.5 0.25)"
     )
     promote: Fraction = setting(0.2, "share of a later round that trains the best so far further")
-    cells: Count | None = setting(None, "cells in the network (default: 17 nb201, 8 darts)")
-    channels: Count = setting(SEARCH_CHANNELS, "width of the first cells")
-    out: str | None = setting(None, "the run folder; an existing run resumes (default: a new one)")
+    valid_fraction: Annotated[float, Meta(gt=0, le=0.9)] | None = setting(
+        None, "share of the training images that validates (default: 0.5 nb201, 0.4 darts)"
+    )
 
     def build_space(self) -> spaces.Space:
         build = spaces.nb201 if self.space == "nb201" else spaces.darts
@@ -41,7 +43,12 @@ class SearchConfig:
     def skeleton(
         self, classes: int = 10, image_shape: tuple[int, int, int] = (32, 32, 3)
     ) -> Skeleton:
-        return Skeleton(self.cells or SEARCH_CELLS[self.space], self.channels, classes, image_shape)
+        return Skeleton(
+            self.cells or SEARCH_CELLS[self.space],
+            self.channels or SEARCH_CHANNELS,
+            classes,
+            image_shape,
+        )
 
     @property
     def bounds(self) -> dict[Measure, int]:

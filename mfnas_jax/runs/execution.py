@@ -13,16 +13,20 @@ from mfnas_jax.runs.results import Result, Trial
 from mfnas_jax.runs.standing import standing
 from mfnas_jax.spaces import ListedDomain
 
-Watch = Callable[[Plan, list[Trial]], Callable[[Trial], None]]
+Say = Callable[[str], None]
+Watch = Callable[[Plan, list[Trial], Say], Callable[[Trial], None]]
 """Given a plan and the trials that it resumes from, returns a listener for each new trial."""
 
 
-def execute(plan: Plan, folder: Path | None, watch: Watch | None = None) -> Result:
-    notes = {"table": plan.config.table}
-    with folders.claim(folder, plan.resolved(), notes) if folder else nullcontext():
+def execute(plan: Plan, folder: Path | None, watch: Watch, say: Say) -> Result:
+    notes = {"table": plan.config.table, **plan.config.notes()}
+    evaluator, domain = plan.evaluator, plan.controller.domain
+    with (
+        folders.claim(folder, plan.resolved(), notes) if folder else nullcontext(),
+        evaluator.running(folder, say),
+    ):
         journal = Journal(folder / folders.JOURNAL if folder else None)
-        on_trial = watch(plan, list(journal.trials.values())) if watch else lambda trial: None
-        evaluator, domain = plan.evaluator, plan.controller.domain
+        on_trial = watch(plan, list(journal.trials.values()), say)
         trials = run_rounds(
             plan.controller, plan.schedule, evaluator, plan.config.seed, journal, on_trial
         )

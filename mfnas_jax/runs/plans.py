@@ -1,7 +1,7 @@
 """Turn settings into the parts of a search, checking them before anything is written."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,18 @@ from mfnas_jax.errors import InputError, unknown
 from mfnas_jax.evaluators.base import Evaluator
 from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.evaluators.objective import ObjectiveEvaluator
-from mfnas_jax.models.blueprints import Skeleton
+from mfnas_jax.models.blueprints import OPERATIONS, Skeleton
 from mfnas_jax.models.size import size_limit
+from mfnas_jax.recipes import TrainingSettings
 from mfnas_jax.runs.config import SearchConfig
-from mfnas_jax.runs.schedule import Schedule, build_schedule, round_epochs
+from mfnas_jax.runs.schedule import Schedule, build_schedule, round_epochs, trial_epochs
 from mfnas_jax.runs.strategies import build_controller
 from mfnas_jax.spaces import Domain, Space, whole
 from mfnas_jax.tables import BUILTIN, Table, builtin_table, read_table
 from mfnas_jax.tables.table import describe_epochs
+
+_TRAINING_ONLY = {f.name for f in fields(TrainingSettings)} - {"cells", "channels", "seed", "out"}
+_TRAINING_ONLY.add("valid_fraction")
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Plan:
             "max_params": config.max_params,
             "max_macs": config.max_macs,
             "cells": config.skeleton().cells,
-            "channels": config.channels,
+            "channels": config.skeleton().channels,
             **self.identity,
         }
 
@@ -73,12 +77,12 @@ def bounded_domain(config: SearchConfig, skeleton: Skeleton) -> Domain:
 
 def plan_objective(config: SearchConfig, objective: Callable[..., float]) -> Plan:
     evaluator = ObjectiveEvaluator(objective)
-    if config.table is not None:
-        raise InputError("give an objective or a table, not both")
+    _refuse_unused(config, "an objective", {"table", *_TRAINING_ONLY} - {"image_size"})
     if config.epochs and not evaluator.takes_epochs:
         raise InputError("epochs are set, but the objective takes only a genotype")
     epochs = round_epochs(config) if evaluator.takes_epochs else [None]
-    parts = assemble(config, bounded_domain(config, config.skeleton()), epochs)
+    side = config.image_size or 32
+    parts = assemble(config, bounded_domain(config, config.skeleton(10, (side, side, 3))), epochs)
     return Plan(config, *parts, evaluator, "an objective function", {})
 
 
@@ -91,7 +95,52 @@ def open_table(name: str, space: Space) -> Table:
     return read_table(path, space)
 
 
-def plan_table(config: SearchConfig) -> Plan:
+def plan_search(config: SearchConfig, arrays: Any = None) -> Plan:
+    """Plan a search on a table, on `config.data`, or on arrays from Python."""
+    if config.table is None and (arrays is not None or config.data or config.space == "darts"):
+        return _plan_training(config, (config.data or "cifar10") if arrays is None else arrays)
+    if arrays is not None:
+        raise InputError("data has no effect on a search with a table")
+    return _plan_table(config)
+
+
+def _refuse_unused(config: SearchConfig, source: str, names: Collection[str]) -> None:
+    for name in sorted(names):
+        if getattr(config, name) != getattr(SearchConfig(), name):
+            raise InputError(f"{name} has no effect on a search with {source}")
+
+
+def _plan_training(config: SearchConfig, data: Any) -> Plan:
+    # Imported here, so that a table search starts without the training libraries.
+    from mfnas_jax.data.datasets import open_dataset
+    from mfnas_jax.evaluators.training import TrainingEvaluator
+
+    epochs = round_epochs(config)
+    for op in config.build_space().ops:
+        if op not in OPERATIONS:
+            raise unknown("operation", op, OPERATIONS)
+    recipe = config.build_recipe("nb201" if config.space == "nb201" else "search")
+    dataset = open_dataset(data, config.side(recipe), config.held_out)
+    skeleton = config.skeleton(len(dataset.catalog.class_names), dataset.image_shape)
+    skeleton = replace(skeleton, auxiliary=recipe.auxiliary > 0)
+    controller, schedule = assemble(config, bounded_domain(config, skeleton), epochs)
+    fraction = config.valid_fraction or (0.5 if config.space == "nb201" else 0.4)
+    train, valid = dataset.for_search(fraction, config.seed)
+    evaluator = TrainingEvaluator(
+        dataset.split(train, recipe.centre_share, recipe.imagenet),
+        dataset.split(valid, recipe.centre_share),
+        skeleton,
+        recipe,
+        config.seed,
+        trial_epochs(schedule),
+    )
+    identity = dataset.identity() | recipe.identity() | {"valid_fraction": fraction}
+    remark = dataset.describe(train=len(evaluator.train), validation=len(evaluator.valid))
+    return Plan(config, controller, schedule, evaluator, dataset.catalog.name, identity, [remark])
+
+
+def _plan_table(config: SearchConfig) -> Plan:
+    _refuse_unused(config, "a table", _TRAINING_ONLY)
     table = open_table(config.table or "cifar10", config.build_space())
     side = table.image_size
     evaluator = TableEvaluator(table, config.skeleton(table.classes, (side, side, 3)))

@@ -57,6 +57,16 @@ def build_schedule(config: SearchConfig, epochs: Sequence[int | None], available
     return rounds(available)
 
 
+def trial_epochs(schedule: Schedule) -> list[int]:
+    """The epochs that each trial adds, if promotions come from the round before."""
+    added, before = [], 0
+    for this in schedule:
+        epochs = this.epochs or 0
+        added += [epochs - before] * this.promoted + [epochs] * (this.places - this.promoted)
+        before = epochs
+    return added
+
+
 def _each_round(config: SearchConfig, values: Sequence[T]) -> tuple[T, ...]:
     """One value a round. The last value holds for any further rounds."""
     lists = {"candidates": config.candidates, "epochs": config.epochs, "epsilons": config.epsilons}

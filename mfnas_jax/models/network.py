@@ -1,0 +1,141 @@
+"""Flax modules that run a blueprint."""
+
+from collections.abc import Iterator
+from functools import reduce
+from types import ModuleType
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+from mfnas_jax.kernels import plain
+from mfnas_jax.models import layers
+from mfnas_jax.models.layers import Blueprint, Chain, Layer, run_network
+from mfnas_jax.models.layout import COLLECTIONS, Layout, Weight, layer_weights
+
+
+class Layers(nn.Module):
+    """One chain of layers: an edge of a cell, a stem or a head.
+
+    `kernels` is `kernels.plain` or `kernels.cpu`, and decides the order of `x`'s axes. Under
+    `axis_name`, batch statistics are taken over all devices.
+    """
+
+    chain: Chain
+    kernels: ModuleType = plain
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool, path_scales: Iterator[Array] | None = None) -> Array:
+        for position, layer in enumerate(self.chain):
+            x = self._apply(layer, position, x, train, path_scales)
+        return x
+
+    def _variable(self, name: str, weight: Weight) -> Any:
+        def initial() -> Array:
+            noise = jax.random.uniform(self.make_rng("params"), weight.shape, minval=-1)
+            return weight.centre + weight.spread * noise
+
+        return self.variable(weight.collection, name, initial)
+
+    def _apply(
+        self, layer: Layer, position: int, x: Array, train: bool, scales: Iterator[Array] | None
+    ) -> Array:
+        kernels, axes = self.kernels, self.kernels.AXES
+        height, width, channels = (x.shape[axes.index(axis)] for axis in "hwc")
+        specs = layer_weights(layer, (height, width, channels))
+        own = {name: self._variable(f"{name}{position}", spec) for name, spec in specs.items()}
+        kernel = own["kernel"].value.astype(x.dtype) if "kernel" in own else None
+        match layer:
+            case layers.Relu():
+                return jax.nn.relu(x)
+            case layers.Conv():
+                return kernels.conv(x, kernel, layer.stride, layer.padding)
+            case layers.Depthwise():
+                return kernels.depthwise(x, kernel, layer.stride, layer.padding, layer.dilation)
+            case layers.Pool():
+                pool = kernels.max_pool if layer.kind == "max" else kernels.avg_pool
+                return pool(x, layer.size, layer.stride, layer.padding)
+            case layers.Norm():
+                return self._normalise(x, own, train)
+            case layers.Shift():
+                pads = [(-1, 1, 0) if axis in "hw" else (0, 0, 0) for axis in axes]
+                return jax.lax.pad(x, jnp.zeros((), x.dtype), pads)
+            case layers.Zero(stride):
+                kept = tuple(slice(None, None, stride if axis in "hw" else 1) for axis in axes)
+                return jnp.zeros_like(x[kept])
+            case layers.Concat(branches):
+                parts = [
+                    Layers(branch, kernels, self.axis_name, name=f"branch{position}_{i}")(x, train)
+                    for i, branch in enumerate(branches)
+                ]
+                return jnp.concatenate(parts, axis=axes.index("c"))
+            case layers.DropPath():
+                return x if scales is None else x * self._along("n", next(scales)).astype(x.dtype)
+            case layers.Quadrants():
+                rows, columns = (layer.weights(side).astype(x.dtype) for side in (height, width))
+                return jnp.einsum(f"{axes},Hh,Ww->{axes.replace('hw', 'HW')}", x, rows, columns)
+            case layers.Classify():
+                pooled = x.mean(axis=(axes.index("h"), axes.index("w")), dtype=jnp.float32)
+                features = pooled if axes[0] == "n" else pooled.T
+                return features @ own["kernel"].value + own["bias"].value
+
+    def _along(self, axis: str, values: Array) -> Array:
+        return values.reshape([-1 if name == axis else 1 for name in self.kernels.AXES])
+
+    def _normalise(self, x: Array, own: dict[str, Any], train: bool) -> Array:
+        scale, bias, epsilon = own["scale"].value, own["bias"].value, layers.Norm.epsilon
+        if not train:
+            gain = scale * jax.lax.rsqrt(own["var"].value + epsilon)
+            offset = bias - own["mean"].value * gain
+            return (x * self._along("c", gain) + self._along("c", offset)).astype(x.dtype)
+        y, mean, var = self.kernels.batch_norm(x, scale, bias, epsilon, self.axis_name)
+        count = x.size // len(scale) * (jax.lax.axis_size(self.axis_name) if self.axis_name else 1)
+        if not self.is_initializing():
+            for name, value in (("mean", mean), ("var", var * (count / max(count - 1, 1)))):
+                own[name].value += (1 - layers.Norm.momentum) * (value - own[name].value)
+        return y
+
+
+class Network(nn.Module):
+    """A whole network, from normalised images [batch, height, width, channels] to logits.
+
+    In training it returns a list: the logits, then the auxiliary head's if the blueprint has one.
+    `path_scales` [batch, drop paths] multiplies each example on each edge that can be dropped.
+    """
+
+    blueprint: Blueprint
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool = False, path_scales: Array | None = None) -> Any:
+        scales = None if path_scales is None else iter(path_scales.T)
+
+        def apply(path: str, chain: Chain, x: Array) -> Array:
+            return Layers(chain, plain, self.axis_name, name=path)(x, train, scales)
+
+        logits = run_network(
+            self.blueprint,
+            images,
+            apply,
+            lambda parts: reduce(jnp.add, parts),
+            lambda parts: jnp.concatenate(parts, axis=-1),
+        )
+        return logits if train else logits[0]
+
+
+def to_variables(layout: Layout, params: Any, stats: Any) -> dict[str, Any]:
+    """Flat vectors as the variables of a `Network`."""
+    named = layout.named(params, stats)
+    tree = {(layout.weights[p].collection, *p.split("/")): value for p, value in named.items()}
+    return {collection: {} for collection in COLLECTIONS} | unflatten_dict(tree)
+
+
+def flat_stats(layout: Layout, variables: Any) -> Array:
+    """The `batch_stats` of `variables` as one vector."""
+    named = flatten_dict(variables.get("batch_stats", {}), sep="/")
+    parts = [named[path] for path, w in layout.weights.items() if w.collection == "batch_stats"]
+    return jnp.concatenate(parts) if parts else jnp.zeros(0)

@@ -1,0 +1,33 @@
+"""`python -m mfnas_jax.train`"""
+
+import json
+import shlex
+from pathlib import Path
+
+from mfnas_jax.display import labelled, percent, say
+from mfnas_jax.flags import command
+from mfnas_jax.folders import fresh_name
+from mfnas_jax.training.final import TrainConfig, dry_run, prepare, train_model
+
+
+def run(config: TrainConfig) -> None:
+    if config.dry_run:
+        print(json.dumps(dry_run(config), indent=2))
+        return
+    training = prepare(config)
+    folder = Path(config.out) if config.out else fresh_name("train")
+    score, quoted = train_model(training, folder, say).test_accuracy, shlex.quote(str(folder))
+    tested = f" on {len(training.test or ()):,} images"
+    lines = {
+        "Test accuracy": "no test images" if score is None else percent(score) + tested,
+        "Model folder": str(folder),
+        "Next": f"python -m mfnas_jax.predict {quoted} IMAGES",
+        "": f"python -m mfnas_jax.export {quoted}",
+    }
+    print(labelled(lines))
+
+
+main = command("train", TrainConfig, run)
+
+if __name__ == "__main__":
+    raise SystemExit(main())

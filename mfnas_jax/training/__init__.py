@@ -1,0 +1,1 @@
+"""Training: the step, its two engines, checkpoints, and the trained model."""

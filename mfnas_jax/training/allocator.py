@@ -1,0 +1,24 @@
+"""Have the C library keep freed memory."""
+
+import ctypes
+import platform
+from functools import cache
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning activations to the system, which would fault them in every step.
+
+    This holds for the whole process: its memory stays at its peak.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in (
+            (_MMAP_MAX, 0),
+            (_TRIM_THRESHOLD, -1),
+            (_TOP_PAD, 2**26),
+            (_ARENA_MAX, 1),
+        ):
+            mallopt(option, value)

@@ -1,0 +1,53 @@
+"""Orbax checkpoints of one training, of which only the latest is kept."""
+
+import logging
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+import orbax.checkpoint as ocp
+
+from mfnas_jax.errors import InputError, one_line
+from mfnas_jax.folders import FORMAT
+from mfnas_jax.training.step import TrainState
+
+logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+class Checkpoints:
+    """Saves in the background. A checkpoint becomes visible only when it is complete."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    def save(self, state: TrainState, losses: list[float]) -> None:
+        """`losses` has one entry an epoch, so its length is the position in the data."""
+        tree = {"format": np.array([FORMAT]), "losses": np.array(losses), **state._asdict()}
+        self._manager.save(len(losses), args=ocp.args.StandardSave(tree))
+
+    def restore(self) -> tuple[TrainState, list[float]] | None:
+        if (epoch := self._manager.latest_step()) is None:
+            return None
+        try:
+            tree = self._manager.restore(epoch, args=ocp.args.StandardRestore())
+            state = TrainState(*(np.asarray(tree[name]) for name in TrainState._fields))
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            raise InputError(
+                f"the checkpoint in {self._folder} is damaged; delete that folder to train again "
+                f"({one_line(error)})"
+            ) from None
+        return state, tree["losses"].tolist()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self._manager.close()

@@ -1,0 +1,132 @@
+"""A trained classifier: its weights, its preprocessing and its class names."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from mfnas_jax.data.arrays import as_images
+from mfnas_jax.data.sources import Source
+from mfnas_jax.data.splits import Split
+from mfnas_jax.errors import InputError, one_line
+from mfnas_jax.folders import FORMAT, MODEL, write_bytes
+from mfnas_jax.models.blueprints import Skeleton, blueprint
+from mfnas_jax.recipes import RECIPES
+from mfnas_jax.spaces import parse_genotype
+from mfnas_jax.training.augment import Normalisation
+from mfnas_jax.training.engines import build_engine
+from mfnas_jax.training.evaluation import split_logits
+from mfnas_jax.training.step import Engine, Task, TrainState
+
+_PIXELS_A_BATCH = 2**16
+
+
+@dataclass(frozen=True)
+class Description:
+    """All of a model but its weights."""
+
+    genotype: str
+    skeleton: Skeleton
+    class_names: tuple[str, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    centre_share: float
+    test_accuracy: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    description: Description
+    weights: dict[str, np.ndarray] = field(repr=False)  # by Flax path
+    _engines: dict[int, Engine] = field(default_factory=dict, repr=False)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.description.class_names
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.description.test_accuracy
+
+    @cached_property
+    def task(self) -> Task:
+        about = self.description
+        network = blueprint(parse_genotype(about.genotype), about.skeleton)
+        recipe = replace(RECIPES["nb201"], precision="float32")
+        return Task(network, recipe, Normalisation(about.mean, about.std))
+
+    @cached_property
+    def state(self) -> TrainState:
+        return TrainState(*self.task.layout.flatten(self.weights), None)
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        """[num, classes], for a list of image files or an array [num, height, width, channels]."""
+        images = [images] if isinstance(images, str | os.PathLike) else images
+        items: Any = images if hasattr(images, "shape") else list(images)
+        if not len(items):
+            return np.zeros((0, len(self.class_names)), np.float32)
+        shape = self.description.skeleton.image_shape
+        if isinstance(items[0], str | os.PathLike):
+            items = [Path(name) for name in items]
+        elif np.shape(items) == shape and shape[2] > 1:
+            raise InputError("give a batch of images; for one image, that is image[None]")
+        else:
+            items = as_images(items, "images")
+        source = Source("images", items, np.zeros(len(items), int))
+        split = Split([(source, np.arange(len(items)))], shape, self.description.centre_share)
+        split.load()
+        size = 64 if shape[0] * shape[1] * 16 < _PIXELS_A_BATCH and len(items) > 64 else 16
+        if size not in self._engines:
+            task = replace(self.task, recipe=replace(self.task.recipe, batch_size=size))
+            self._engines[size] = build_engine(task, trains=False)
+        logits = split_logits(self._engines[size], self.state, split, size)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def predict(self, images: Iterable[Any]) -> list[str]:
+        """The most probable class of each image."""
+        return [self.class_names[i] for i in self.probabilities(images).argmax(axis=1)]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        about = {"format": FORMAT, **msgspec.to_builtins(self.description)}
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, description=json.dumps(about), **self.weights)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        write_bytes(Path(folder, MODEL), content.getvalue())
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        path = Path(folder) if Path(folder).is_file() else Path(folder, MODEL)
+        if not path.exists():
+            raise InputError(f"{folder} holds no trained model; `train` makes one")
+        try:
+            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+                weights = dict(file)
+            about = json.loads(str(weights.pop("description")))
+            if about["format"] > FORMAT:
+                raise ValueError("it was written by a newer mfnas-jax")
+            model = cls(msgspec.convert(about, Description), weights)
+            if {p: w.shape for p, w in weights.items()} != model._shapes():
+                raise ValueError("its weights do not fit its network")
+        except (
+            ValueError,
+            KeyError,
+            EOFError,
+            zipfile.BadZipFile,
+            zlib.error,
+            msgspec.ValidationError,
+        ) as error:
+            raise InputError(f"cannot read the model {path}: {one_line(error)}") from None
+        return model
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {path: weight.shape for path, weight in self.task.layout.weights.items()}

@@ -1,0 +1,114 @@
+"""Small compiled programs that every candidate of a search shares.
+
+A piece is one layer at one shape, with any ReLU before it. A space has a few dozen, so after the
+first candidates nothing is left to compile. A piece's gradient is computed from its input alone.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfnas_jax.kernels import cpu
+from mfnas_jax.models import layers
+from mfnas_jax.models.layers import Chain
+from mfnas_jax.models.layout import COLLECTIONS, Layout, Shape
+from mfnas_jax.models.network import Layers, flat_stats, to_variables
+
+_CACHED = 1024  # far more than one search needs, and a bound for a process that runs many
+
+
+def cut(chain: Chain) -> list[Chain]:
+    """Divide a chain into pieces. A ReLU joins the layer after it, drop-path the one before."""
+    pieces: list[Chain] = []
+    for layer in chain:
+        if pieces and (
+            isinstance(pieces[-1][-1], layers.Relu) or isinstance(layer, layers.DropPath)
+        ):
+            pieces[-1] += (layer,)
+        else:
+            pieces.append((layer,))
+    return pieces
+
+
+def _spec(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def _compile(function: Callable[..., Any], *specs: Any) -> Any:
+    return jax.jit(function).lower(*specs).compile(cpu.COMPILER_OPTIONS)
+
+
+class Piece(NamedTuple):
+    chain: Chain
+    shape: Shape  # of its input
+    batch: int
+
+    def _parts(self, train: bool) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        """The function (params, stats, x, path scales) -> (y, stats), and its arguments' shapes."""
+        layout = Layout()
+        layout.add("piece", self.chain, self.shape)
+
+        def run(params: Array, stats: Array, x: Array, scales: Array | None) -> tuple[Array, Any]:
+            variables = {
+                c: v.get("piece", {}) for c, v in to_variables(layout, params, stats).items()
+            }
+            y, changed = Layers(self.chain, cpu).apply(
+                variables,
+                x,
+                train,
+                None if scales is None else iter([scales]),
+                mutable="batch_stats",
+            )
+            new = {"batch_stats": {"piece": changed.get("batch_stats", {})}}
+            return y, flat_stats(layout, new) if train and len(stats) else None
+
+        height, width, channels = self.shape
+        weights = [_spec(layout.size(collection)) for collection in COLLECTIONS]
+        scales = _spec(self.batch) if layout.drop_paths else None
+        return run, (*weights, _spec(channels, height, width, self.batch), scales)
+
+
+@lru_cache(_CACHED)
+def _forward(piece: Piece, train: bool) -> Any:
+    run, specs = piece._parts(train)
+    return _compile(run, *specs)
+
+
+def forward(piece: Piece, train: bool) -> Any:
+    """Compiled (params, stats, x, path scales) -> (y, new stats or None)."""
+    return _forward(piece, train and any(isinstance(layer, layers.Norm) for layer in piece.chain))
+
+
+@lru_cache(_CACHED)
+def backward(piece: Piece, to_input: bool) -> Any:
+    """Compiled (params, stats, x, path scales, y's gradient) -> gradients of params and of x."""
+    run, specs = piece._parts(True)
+
+    def gradients(params: Array, stats: Array, x: Array, scales: Any, g: Array) -> tuple[Any, Any]:
+        # The forward pass is traced here too, and the compiler drops all that is not needed.
+        d_params, dx = jax.vjp(lambda params, x: run(params, stats, x, scales)[0], params, x)[1](g)
+        return d_params if len(params) else None, dx if to_input else None
+
+    return _compile(gradients, *specs, jax.eval_shape(run, *specs)[0])
+
+
+@lru_cache(_CACHED)
+def adder(shape: tuple[int, ...], count: int) -> Any:
+    return _compile(lambda *parts: reduce(jnp.add, parts), *[_spec(*shape)] * count)
+
+
+@lru_cache(_CACHED)
+def joiner(shapes: tuple[tuple[int, ...], ...]) -> Any:
+    return _compile(lambda *parts: jnp.concatenate(parts), *[_spec(*shape) for shape in shapes])
+
+
+@lru_cache(_CACHED)
+def splitter(shapes: tuple[tuple[int, ...], ...]) -> Any:
+    """The gradient of `joiner`."""
+    widths = [shape[0] for shape in shapes]
+    return _compile(lambda g: jax.lax.split(g, widths), _spec(sum(widths), *shapes[0][1:]))

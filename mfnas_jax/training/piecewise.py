@@ -1,0 +1,156 @@
+"""The step on one CPU device, as a sequence of shared compiled pieces."""
+
+import math
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from mfnas_jax.data.sources import THREADS
+from mfnas_jax.data.splits import memory_limit
+from mfnas_jax.recipes import Recipe
+from mfnas_jax.training import pieces
+from mfnas_jax.training.allocator import keep_freed_memory
+from mfnas_jax.training.augment import Normalisation, augment
+from mfnas_jax.training.pieces import Piece
+from mfnas_jax.training.program import Program, build_program, needed
+from mfnas_jax.training.step import Batch, Task, TrainState, descend, loss
+
+
+@jax.jit(static_argnums=(0, 1))
+def _network_input(
+    recipe: Recipe | None, normalise: Normalisation, images: Array, draws: Any
+) -> Array:
+    x = normalise(images) if recipe is None else augment(recipe, normalise, images, draws)
+    return x.transpose(3, 1, 2, 0)
+
+
+_loss_and_gradient = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
+
+
+class _Pass:
+    """A program's instructions, each with its compiled forward and backward function."""
+
+    def __init__(self, program: Program, batch: int, train: bool) -> None:
+        self.outputs = program.outputs if train else program.outputs[:1]
+        self.instructions = needed(program, self.outputs)
+        self.dims = [(c, h, w, batch) for h, w, c in program.shapes]
+        self._last_reader = {v: step.output for step in self.instructions for v in step.inputs}
+
+        forwards: list[Any] = []  # each is a builder and its arguments
+        backwards: list[Any] = []
+        for step in self.instructions:
+            dims = tuple(self.dims[value] for value in step.inputs)
+            if step.kind == "piece":
+                piece = Piece(step.chain, program.shapes[step.inputs[0]], batch)
+                forwards.append((pieces.forward, piece, train))
+                backwards.append((pieces.backward, piece, step.inputs != (0,)))
+            elif step.kind == "join":
+                forwards.append((pieces.joiner, dims))
+                backwards.append((pieces.splitter, dims))
+            else:
+                forwards.append((pieces.adder, dims[0], len(dims)))
+                backwards.append(None)
+        wanted = list(forwards)
+        if train:
+            self._check_memory()
+            readers = Counter(value for step in self.instructions for value in step.inputs)
+            wanted += [(pieces.adder, self.dims[v], n) for v, n in readers.items() if n > 1]
+            wanted += filter(None, backwards)
+        recipes = dict.fromkeys(wanted)
+        with ThreadPoolExecutor(THREADS) as pool:
+            built = dict(zip(recipes, pool.map(lambda r: r[0](*r[1:]), recipes), strict=True))
+        self._forwards = [built[recipe] for recipe in forwards]
+        self._backwards: list[Any] = [built.get(recipe) for recipe in backwards]
+
+    def _check_memory(self) -> None:
+        """A CPU process that runs out of memory is killed, so refuse before that happens."""
+        saved = {step.inputs[0] for step in self.instructions if step.kind == "piece"}
+        sizes = [4 * math.prod(self.dims[value]) for value in saved]
+        need, limit = sum(sizes) + 8 * max(sizes), 0.85 * memory_limit()
+        if need > limit:
+            raise MemoryError(
+                f"a step needs about {need / 2**30:.1f} GiB of the {limit / 2**30:.1f} usable; "
+                "lower the batch size or the image size"
+            )
+
+    def forward(self, state: TrainState, x: Array, scales: Any, tape: list[Any] | None) -> Any:
+        """The outputs, and the new statistics by slice. `tape` gains each step's arguments."""
+        values, new_stats = {0: x}, []
+        for step, function in zip(self.instructions, self._forwards, strict=True):
+            arguments = None
+            if step.kind == "piece":
+                column = None if step.drop_path is None else scales[:, step.drop_path]
+                own = state.params[step.params], state.stats[step.stats]
+                arguments = (*own, values[step.inputs[0]], column)
+                values[step.output], stats = function(*arguments)
+                if stats is not None:
+                    new_stats.append((step.stats, stats))
+            else:
+                values[step.output] = function(*(values[value] for value in step.inputs))
+            if tape is not None:
+                tape.append(arguments)
+            for value in step.inputs:
+                if self._last_reader[value] == step.output:
+                    values.pop(value, None)
+        return [values[value] for value in self.outputs], new_stats
+
+    def backward(self, tape: list[Any], gradients: list[Array]) -> list[tuple[slice, Array]]:
+        """The gradients of the parameters, by slice."""
+        arriving = defaultdict(list, {v: [g] for v, g in zip(self.outputs, gradients, strict=True)})
+        found = []
+        for step, function in zip(self.instructions[::-1], self._backwards[::-1], strict=True):
+            parts, arguments = arriving.pop(step.output), tape.pop()
+            g = parts[0] if len(parts) == 1 else pieces.adder(parts[0].shape, len(parts))(*parts)
+            if step.kind == "piece":
+                d_params, *passed = function(*arguments, g)
+                if d_params is not None:
+                    found.append((step.params, d_params))
+            else:
+                passed = function(g) if step.kind == "join" else [g] * len(step.inputs)
+            for value, part in zip(step.inputs, passed, strict=True):
+                arriving[value].append(part)
+        return found
+
+
+def _scatter(flat: np.ndarray, parts: list[tuple[slice, Array]]) -> np.ndarray:
+    for place, part in parts:
+        flat[place] = part
+    return flat
+
+
+class PiecewiseEngine:
+    """Its state is NumPy arrays, from which each piece takes a view of its own weights."""
+
+    def __init__(self, task: Task, trains: bool = True) -> None:
+        keep_freed_memory()
+        self._task, batch = task, task.recipe.batch_size
+        if trains:
+            program = build_program(task.blueprint, task.recipe.drop_path > 0)
+            self._training = _Pass(program, batch, train=True)
+            self._descend = jax.jit(partial(descend, task.recipe))
+        self._evaluation = _Pass(build_program(task.blueprint, False), batch, train=False)
+
+    def place(self, state: TrainState) -> TrainState:
+        return state
+
+    def fetch(self, state: TrainState) -> TrainState:
+        return state
+
+    def step(self, state: TrainState, batch: Batch, rate: float) -> tuple[TrainState, Array]:
+        recipe = self._task.recipe
+        tape: list[Any] = []
+        x = _network_input(recipe, self._task.normalise, batch.images, batch.draws)
+        logits, new_stats = self._training.forward(state, x, batch.path_scales, tape)
+        value, gradients = _loss_and_gradient(recipe, logits, batch.labels)
+        grads = _scatter(np.zeros_like(state.params), self._training.backward(tape, gradients))
+        stats = _scatter(state.stats.copy(), new_stats)
+        return TrainState(*map(np.asarray, self._descend(state, grads, stats, rate))), value
+
+    def logits(self, state: TrainState, images: np.ndarray) -> Array:
+        x = _network_input(None, self._task.normalise, images, None)
+        return self._evaluation.forward(state, x, None, None)[0][0]

@@ -1,0 +1,77 @@
+"""A network as a list of steps over numbered values, without the steps that have no effect."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from mfnas_jax.models import layers
+from mfnas_jax.models.layers import Blueprint, Chain, run_network
+from mfnas_jax.models.layout import COLLECTIONS, Layout, Shape, joined_shape
+from mfnas_jax.training.pieces import cut
+
+
+class Instruction(NamedTuple):
+    kind: Literal["piece", "add", "join"]
+    inputs: tuple[int, ...]
+    output: int
+    chain: Chain = ()
+    params: slice = slice(0)  # of the flat vectors
+    stats: slice = slice(0)
+    drop_path: int | None = None  # the column of the path scales
+
+
+@dataclass
+class Program:
+    """Value 0 is the images."""
+
+    shapes: list[Shape]
+    instructions: list[Instruction] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+
+
+def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
+    program, layout, zeros = Program([blueprint.image_shape]), Layout(), set()
+
+    def emit(shape: Shape, instruction: Instruction) -> int:
+        program.instructions.append(instruction._replace(output=len(program.shapes)))
+        program.shapes.append(shape)
+        return len(program.shapes) - 1
+
+    def apply(path: str, chain: Chain, value: int) -> int:
+        for piece in cut(chain):
+            starts, column = [layout.size(c) for c in COLLECTIONS], layout.drop_paths
+            shape = layout.add(str(len(program.shapes)), piece, program.shapes[value])
+            params, stats = (
+                slice(s, layout.size(c)) for s, c in zip(starts, COLLECTIONS, strict=True)
+            )
+            drops = drops_paths and layout.drop_paths > column
+            kept = tuple(x for x in piece if drops or not isinstance(x, layers.DropPath))
+            step = Instruction("piece", (value,), 0, kept, params, stats, column if drops else None)
+            value = emit(shape, step)
+            if isinstance(piece[0], layers.Zero):
+                zeros.add(value)
+        return value
+
+    def add(values: list[int]) -> int:
+        terms = tuple(value for value in values if value not in zeros) or (values[0],)
+        return (
+            terms[0]
+            if len(terms) == 1
+            else emit(program.shapes[terms[0]], Instruction("add", terms, 0))
+        )
+
+    def join(values: list[int]) -> int:
+        shape = joined_shape([program.shapes[value] for value in values])
+        return values[0] if len(values) == 1 else emit(shape, Instruction("join", tuple(values), 0))
+
+    program.outputs = run_network(blueprint, 0, apply, add, join)
+    return program
+
+
+def needed(program: Program, outputs: list[int]) -> list[Instruction]:
+    """The instructions that `outputs` depend on."""
+    wanted, kept = set(outputs), []
+    for instruction in reversed(program.instructions):
+        if instruction.output in wanted:
+            wanted.update(instruction.inputs)
+            kept.append(instruction)
+    return kept[::-1]

@@ -1,0 +1,87 @@
+"""The parts of a training step that do not depend on where it runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from mfnas_jax.models.layers import Blueprint
+from mfnas_jax.models.layout import Layout, network_layout
+from mfnas_jax.recipes import Recipe
+from mfnas_jax.training.augment import Normalisation
+
+
+class TrainState(NamedTuple):
+    """Flat float32 vectors, in the order of the network's `Layout`."""
+
+    params: Any
+    stats: Any
+    momentum: Any
+
+
+class Batch(NamedTuple):
+    images: Any  # [batch, height, width, channels] uint8
+    labels: Any  # [batch]
+    draws: Any  # [batch, DRAWS]
+    path_scales: Any  # [batch, drop paths], or None without drop-path
+
+
+@dataclass(frozen=True)
+class Task:
+    """Everything that a step is compiled for. The recipe's batch size is the actual one."""
+
+    blueprint: Blueprint
+    recipe: Recipe
+    normalise: Normalisation
+
+    @cached_property
+    def layout(self) -> Layout:
+        return network_layout(self.blueprint)
+
+    def initial_state(self, seed: int) -> TrainState:
+        params, stats = self.layout.initial(seed)
+        return TrainState(params, stats, np.zeros_like(params))
+
+
+class Engine(Protocol):
+    """Runs a task's steps. Building one compiles it."""
+
+    def place(self, state: TrainState) -> TrainState:
+        """A state from the host, in the form that `step` and `logits` take."""
+
+    def fetch(self, state: TrainState) -> TrainState:
+        """The inverse of `place`."""
+
+    def step(self, state: TrainState, batch: Batch, rate: float) -> tuple[TrainState, Array]:
+        """One update, and the loss before it. The old state may no longer be used."""
+
+    def logits(self, state: TrainState, images: np.ndarray) -> Array:
+        """Evaluate one full batch of uint8 images."""
+
+
+def loss(recipe: Recipe, logits: Sequence[Array], labels: Array) -> Array:
+    """Mean cross-entropy of the main head, plus the auxiliary head's share."""
+    targets = optax.smooth_labels(
+        jax.nn.one_hot(labels, logits[0].shape[1]), recipe.label_smoothing
+    )
+    main, *auxiliary = (optax.softmax_cross_entropy(x, targets).mean() for x in logits)
+    return main + recipe.auxiliary * sum(auxiliary)
+
+
+def descend(
+    recipe: Recipe, state: TrainState, grads: Array, stats: Array, rate: Array
+) -> TrainState:
+    """Clip, decay and apply momentum, in PyTorch's order."""
+    optimizer = optax.chain(
+        optax.clip_by_global_norm(recipe.clip) if recipe.clip else optax.identity(),
+        optax.add_decayed_weights(recipe.weight_decay),
+        optax.trace(0.9, nesterov=recipe.nesterov),
+    )
+    carried = (*optimizer.init(state.params)[:-1], optax.TraceState(state.momentum))
+    updates, carried = optimizer.update(grads, carried, state.params)
+    return TrainState(state.params - rate * updates, stats, carried[-1].trace)
