@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -15,6 +16,20 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the real test data; see docs/development.md")
     return folder
+
+
+@pytest.fixture(scope="session")
+def stripes():
+    """Synthetic images that any network can learn: the class is the direction of the stripes."""
+
+    def make(count, side=12, channels=3):
+        generator = np.random.default_rng(count)
+        labels, wave = np.arange(count) % 2, np.arange(side) // 2 % 2
+        pattern = np.where(labels[:, None, None], wave[:, None], wave)[..., None]
+        noise = generator.integers(100, size=(count, side, side, channels))
+        return (150 * pattern + noise).astype(np.uint8), labels
+
+    return make
 
 
 @pytest.fixture(autouse=True)

@@ -68,6 +68,11 @@ def _has_images(folder: Path) -> bool:
     return any(_is_image(path.name) for path in folder.iterdir())
 
 
+def _is_split(folder: Path) -> bool:
+    """A folder called "train" may also be a class: then it holds images rather than classes."""
+    return len(_subfolders(folder)) > _has_images(folder)
+
+
 def _unwrap(folder: Path) -> Path:
     """Step into a lone folder of folders, as unpacking an archive leaves."""
     inner = list(_subfolders(folder).values())
@@ -97,12 +102,9 @@ def _source(folder: Path, class_names: Sequence[str]) -> Source:
 
 def open_folder(root: Path) -> Catalog:
     name, root = root.resolve().name, _unwrap(root)
-    # A folder with no folders inside is a class, even if it is called "train".
     splits: dict[str, Path] = {}
     for split, spellings in _SPLIT_NAMES.items():
-        found = [
-            p for n, p in _subfolders(root).items() if n.lower() in spellings and _subfolders(p)
-        ]
+        found = [p for n, p in _subfolders(root).items() if n.lower() in spellings and _is_split(p)]
         if len(found) > 1:
             raise InputError(f"{root} has both {found[0].name} and {found[1].name}; keep one")
         if found:
@@ -111,6 +113,12 @@ def open_folder(root: Path) -> Catalog:
         raise InputError(f"{root} has {next(iter(splits.values())).name}/ but no train/ folder")
     train = splits.get("train", root)
     class_names = tuple(_subfolders(_unwrap(train)))
+    for class_name in class_names:
+        if class_name.lower() in _SPLIT_NAMES["test"] + _SPLIT_NAMES["valid"]:
+            raise InputError(
+                f"{train / class_name} is named like a split but has no class folders; sort its "
+                "images by class, or rename it if it is a class"
+            )
     valid, test = (
         partial(_source, splits[split], class_names) if split in splits else None
         for split in ("valid", "test")

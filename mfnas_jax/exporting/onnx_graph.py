@@ -112,7 +112,7 @@ class _Graph:
 def to_onnx(model: Model) -> bytes:
     about, graph = model.description, _Graph(model.weights)
     shape = about.skeleton.image_shape
-    mean, std = (np.reshape(values, (-1, 1, 1)) for values in (about.mean, about.std))
+    mean, std = (np.array(values, float)[:, None, None] for values in (about.mean, about.std))
     x = graph.op(
         "Div", graph.op("Sub", graph.resize("images", shape, about.centre_share), mean), std
     )

@@ -66,7 +66,8 @@ class Model:
 
     @cached_property
     def state(self) -> TrainState:
-        return TrainState(*self.task.layout.flatten(self.weights), None)
+        params, stats = self.task.layout.flatten(self.weights)
+        return TrainState(params, stats, np.zeros_like(params))
 
     def probabilities(self, images: Any) -> np.ndarray:
         """[num, classes], for a list of image files or an array [num, height, width, channels]."""
