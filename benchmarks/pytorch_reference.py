@@ -15,6 +15,8 @@ from xautodl.nas_infer_model.DXYs import CifarNet, ImageNet
 from mfnas_jax.models.blueprints import IMAGENET_STEM_ABOVE
 from mfnas_jax.spaces.genotypes import by_node
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 def reference_network(genotype, skeleton) -> torch.nn.Module:
     assert skeleton.cells % 3 == 2, "xautodl's three stages are of equal length"
@@ -31,6 +33,18 @@ def reference_network(genotype, skeleton) -> torch.nn.Module:
         network = ImageNet(width, stage, skeleton.auxiliary, cells, classes)
     if skeleton.auxiliary:
         network.auxiliary_head.features[6] = torch.nn.Identity()  # DARTS has no BatchNorm here
+    return network
+
+
+def best_mode(network, compiled: bool = False) -> torch.nn.Module:
+    """Channels last; on a GPU also bfloat16 and cuDNN's fastest algorithms."""
+    torch.backends.cudnn.benchmark = True
+    network = network.to(DEVICE, memory_format=torch.channels_last)
+    if DEVICE == "cuda":
+        network.forward = torch.autocast("cuda", torch.bfloat16)(network.forward)
+    if compiled:
+        torch.compiler.reset()
+        network.compile(mode="reduce-overhead" if DEVICE == "cuda" else None)
     return network
 
 
