@@ -29,8 +29,14 @@ def median_seconds(call: Callable[[], object], repeats: int = 5) -> float:
 
 def random_genotypes(space: str, count: int, seed: int) -> list[mf.Genotype]:
     """Cells as a search draws them. They have no dead edges, so PyTorch does no wasted work."""
-    controller, key = mf.controllers.random_search(getattr(mf.spaces, space)()), jax.random.key(seed)
-    return [controller.domain.space.decode(a) for a in controller.ask(key, controller.init(key), count)[0]]
+    controller, key = (
+        mf.controllers.random_search(getattr(mf.spaces, space)()),
+        jax.random.key(seed),
+    )
+    return [
+        controller.domain.space.decode(a)
+        for a in controller.ask(key, controller.init(key), count)[0]
+    ]
 
 
 def optuna_search(sampler, table: mf.tables.Table, budget: int) -> list[float]:

@@ -18,8 +18,14 @@ from dataclasses import replace
 
 import numpy as np
 
-SIZES = {"search": {"nb201": (17, 16), "darts": (8, 16)}, "final": {"nb201": (17, 16), "darts": (20, 36)}}
-RECIPE_NAMES = {"search": {"nb201": "nb201", "darts": "search"}, "final": {"nb201": "nb201", "darts": "cifar"}}
+SIZES = {
+    "search": {"nb201": (17, 16), "darts": (8, 16)},
+    "final": {"nb201": (17, 16), "darts": (20, 36)},
+}
+RECIPE_NAMES = {
+    "search": {"nb201": "nb201", "darts": "search"},
+    "final": {"nb201": "nb201", "darts": "cifar"},
+}
 TURNS = 3
 
 
@@ -83,9 +89,15 @@ def worker(args):
             genotype, run = parse_genotype(line), None
             recipe = RECIPES[RECIPE_NAMES[args.size][genotype.space]]
             recipe = replace(recipe, batch_size=args.batch)
-            skeleton = Skeleton(*SIZES[args.size][genotype.space], 10, images.shape[1:], recipe.auxiliary > 0)
+            skeleton = Skeleton(
+                *SIZES[args.size][genotype.space], 10, images.shape[1:], recipe.auxiliary > 0
+            )
             parts = genotype, skeleton, recipe, images, labels
-            run = our_step(*parts) if args.worker == "ours" else pytorch_step(*parts, args.worker == "compiled")
+            run = (
+                our_step(*parts)
+                if args.worker == "ours"
+                else pytorch_step(*parts, args.worker == "compiled")
+            )
             run(1)
             seconds = time.perf_counter() - start
             run(1)
@@ -103,7 +115,10 @@ def compare(args, space):
     names = ["ours", "pytorch", *["compiled"] * args.compile]
     workers = {
         name: subprocess.Popen(
-            [sys.executable, *sys.argv, "--worker", name], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [sys.executable, *sys.argv, "--worker", name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         for name in names
     }
@@ -123,14 +138,17 @@ def compare(args, space):
         for column, name in enumerate(names):
             speeds[name].append(args.batch / np.median(turns[:, column, 0]))
             peaks[name] = turns[-1, column, 1]
-        print("  " + "  ".join(f"{name} {speeds[name][-1]:.0f}/s" for name in names), file=sys.stderr)
+        print(
+            "  " + "  ".join(f"{name} {speeds[name][-1]:.0f}/s" for name in names), file=sys.stderr
+        )
     for process in workers.values():
         process.communicate()
 
     ratios = np.array(speeds["ours"]) / np.max([speeds[name] for name in names[1:]], axis=0)
     print(
-        f"{space}, {args.size} size, batch {args.batch}, {args.side} px, {args.cells} cells: "
-        f"{np.exp(np.log(ratios).mean()):.2f}x PyTorch's best ({ratios.min():.2f} to {ratios.max():.2f})"
+        f"{space}, {args.size} size, batch {args.batch}, {args.side} px: "
+        f"{np.exp(np.log(ratios).mean()):.2f}x PyTorch's best "
+        f"({ratios.min():.2f} to {ratios.max():.2f} over {args.cells} cells)"
     )
     for name in names:
         print(
@@ -141,14 +159,18 @@ def compare(args, space):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--space", nargs="+", default=["nb201", "darts"])
     parser.add_argument("--cells", type=int, default=8, help="how many cells to draw")
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--side", type=int, default=32)
     parser.add_argument("--size", choices=SIZES, default="search")
-    parser.add_argument("--seconds", type=float, default=2.5, help="timing for each cell and library")
+    parser.add_argument(
+        "--seconds", type=float, default=2.5, help="timing for each cell and library"
+    )
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from mfnas_jax.kernels import cpu, plain
+from mfnas_jax.kernels import cpu, plain, winograd
 
 C = 9
 LAYERS = {
@@ -28,7 +28,8 @@ LAYERS = {
 
 @pytest.mark.parametrize("size", [(8, 8), (7, 10), (2, 3)])
 @pytest.mark.parametrize("name", LAYERS)
-def test_values_and_gradients(name, size):
+def test_values_and_gradients(name, size, monkeypatch):
+    monkeypatch.setattr(winograd, "_BANDS_ABOVE", C * 8 * 8 * 3)  # the second size is banded
     (layer, weight_shape), generator = LAYERS[name], np.random.default_rng(0)
     x = np.maximum(generator.standard_normal((3, *size, C), np.float32) - 0.5, 0)  # many ties
     w = generator.standard_normal(weight_shape, np.float32)

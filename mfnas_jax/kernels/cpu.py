@@ -7,7 +7,6 @@ every per-channel sum runs along contiguous memory. Each gradient needs only the
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from jax import Array, lax
 
 from mfnas_jax.kernels import winograd
 from mfnas_jax.kernels.plain import window_shares
+from mfnas_jax.kernels.windows import Window
 
 AXES = "chwn"
 
@@ -33,39 +33,6 @@ COMPILER_OPTIONS = {
 }
 
 
-class _Window(NamedTuple):
-    size: int
-    stride: int
-    before: int  # padding above and to the left
-    dilation: int = 1
-
-    @property
-    def span(self) -> int:
-        return (self.size - 1) * self.dilation
-
-    def _views(self, padded: Array, shape: Sequence[int], stride: int) -> list[Array]:
-        padded, starts = lax.optimization_barrier(padded), range(0, self.span + 1, self.dilation)
-        tall, wide = ((side - 1) * stride + 1 for side in shape[1:3])
-        return [
-            padded[:, i : i + tall : stride, j : j + wide : stride] for i in starts for j in starts
-        ]
-
-    def taps(self, x: Array, fill: float = 0.0) -> list[Array]:
-        """For each position in the window, the input that each output pixel sees there."""
-        pads = (self.before, self.span - self.before, 0)
-        padded = lax.pad(x, jnp.asarray(fill, x.dtype), [(0, 0, 0), pads, pads, (0, 0, 0)])
-        return self._views(padded, [-(-side // self.stride) for side in x.shape], self.stride)
-
-    def back_taps(self, y: Array, shape: Sequence[int]) -> list[Array]:
-        """For each position in the window, the output that sees each input pixel there, or 0."""
-        pads = [
-            (self.span - self.before, self.before + (side - 1) % self.stride, self.stride - 1)
-            for side in shape[1:3]
-        ]
-        padded = lax.pad(y, jnp.zeros((), y.dtype), [(0, 0, 0), *pads, (0, 0, 0)])
-        return self._views(padded, shape, 1)[::-1]
-
-
 def _channel_sums(terms: Sequence[Array]) -> list[Array]:
     """Sum several arrays over all but their channels, in one pass over memory."""
     zeros = [jnp.zeros((), term.dtype) for term in terms]
@@ -77,53 +44,65 @@ def _by_channel(values: Array) -> Array:
 
 
 def _mix(x: Array, matrix: Array) -> Array:
-    return (matrix.T @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+    # A loop that is fused with the reshape after it computes its indices by division.
+    flat = lax.optimization_barrier(x).reshape(len(x), -1)
+    return (matrix.T @ flat).reshape(-1, *x.shape[1:])
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     size, _, channels, features = kernel.shape
-    if size == 1:
-        return _mix(x[:, ::stride, ::stride], kernel[0, 0])
     if (size, stride) == (3, 1) and channels >= 8 and min(x.shape[1:3]) >= 3:
         return winograd.conv(x, kernel)
-    y = _mix(_patches(x, _Window(size, stride, padding)), kernel.reshape(-1, features))
+    y = _mix(_patches(x, Window(size, stride, padding)), kernel.reshape(-1, features))
     return y if size % 2 else y[:, :-1, :-1]
 
 
+def concatenate(parts: Sequence[Array]) -> Array:
+    """Along the channels. Written in place, each part fuses with whatever computes it."""
+    joined, start = lax.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype), 0
+    for part in parts:
+        joined = lax.dynamic_update_slice_in_dim(joined, part, start, axis=0)
+        start += len(part)
+    return joined
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _patches(x: Array, window: _Window) -> Array:
-    return jnp.concatenate(window.taps(x))
+def _patches(x: Array, window: Window) -> Array:
+    return concatenate(window.taps(x))
 
 
-def _patches_gradient(window: _Window, x: Array, g: Array) -> tuple[Array]:
-    views = window.back_taps(g, x.shape)
-    return (reduce(jnp.add, [view[i * len(x) : (i + 1) * len(x)] for i, view in enumerate(views)]),)
+def _patches_gradient(window: Window, x: Array, g: Array) -> tuple[Array]:
+    views = [view[i * len(x) : (i + 1) * len(x)] for i, view in enumerate(window.back_taps(g))]
+    return (window.spread(views, x.shape),)
 
 
 _patches.defvjp(lambda x, window: (_patches(x, window), x), _patches_gradient)
 
 
-def _weighted_sum(views: Sequence[Array], kernel: Array) -> Array:
+def _weighted(views: Sequence[Array], kernel: Array) -> list[Array]:
     rows = _by_channel(kernel.reshape(len(views), -1))
-    return reduce(jnp.add, [view * rows[i] for i, view in enumerate(views)])
+    return [view * rows[i] for i, view in enumerate(views)]
 
 
 def depthwise(x: Array, kernel: Array, stride: int, padding: int, dilation: int) -> Array:
-    return _depthwise(x, kernel, _Window(len(kernel), stride, padding, dilation))
+    return _depthwise(x, kernel, Window(len(kernel), stride, padding, dilation))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _depthwise(x: Array, kernel: Array, window: _Window) -> Array:
-    return _weighted_sum(window.taps(x), kernel)
+def _depthwise(x: Array, kernel: Array, window: Window) -> Array:
+    return reduce(jnp.add, _weighted(window.taps(x), kernel))
 
 
 def _depthwise_gradient(
-    window: _Window, saved: tuple[Array, Array], g: Array
+    window: Window, saved: tuple[Array, Array], g: Array
 ) -> tuple[Array, Array]:
     x, kernel = saved
-    views = window.back_taps(g, x.shape)
-    sums = _channel_sums([view * x for view in views])
-    return _weighted_sum(views, kernel), jnp.stack(sums).reshape(kernel.shape)
+    views = window.back_taps(g)
+    if window.stride == 1:  # one padded copy serves both gradients
+        sums = _channel_sums([view * x for view in views])
+    else:
+        sums = _channel_sums([view * g for view in window.taps(x)])
+    return window.spread(_weighted(views, kernel), x.shape), jnp.stack(sums).reshape(kernel.shape)
 
 
 _depthwise.defvjp(lambda x, k, window: (_depthwise(x, k, window), (x, k)), _depthwise_gradient)
@@ -131,37 +110,37 @@ _depthwise.defvjp(lambda x, k, window: (_depthwise(x, k, window), (x, k)), _dept
 
 def avg_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:
     shares = window_shares(x.shape[1], x.shape[2], size, stride, padding[0])
-    return _sum_pool(x, _Window(size, stride, padding[0])) * shares[..., None]
+    return _sum_pool(x, Window(size, stride, padding[0])) * shares[..., None]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _sum_pool(x: Array, window: _Window) -> Array:
+def _sum_pool(x: Array, window: Window) -> Array:
     return reduce(jnp.add, window.taps(x))
 
 
 _sum_pool.defvjp(
     lambda x, window: (_sum_pool(x, window), x),
-    lambda window, x, g: (reduce(jnp.add, window.back_taps(g, x.shape)),),
+    lambda window, x, g: (window.spread(window.back_taps(g), x.shape),),
 )
 
 
 def max_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:
-    return _max_pool(x, _Window(size, stride, padding[0]))
+    return _max_pool(x, Window(size, stride, padding[0]))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _max_pool(x: Array, window: _Window) -> Array:
+def _max_pool(x: Array, window: Window) -> Array:
     return reduce(jnp.maximum, window.taps(x, -jnp.inf))
 
 
-def _max_pool_gradient(window: _Window, x: Array, g: Array) -> tuple[Array]:
+def _max_pool_gradient(window: Window, x: Array, g: Array) -> tuple[Array]:
     """Of tied maxima, the first takes the whole gradient, as in PyTorch."""
     best, *others = window.taps(x, -jnp.inf)
     winner = jnp.zeros(best.shape, jnp.int32)
     for position, view in enumerate(others, start=1):
         winner, best = jnp.where(view > best, position, winner), jnp.where(view > best, view, best)
-    pairs = zip(window.back_taps(winner, x.shape), window.back_taps(g, x.shape), strict=True)
-    return (reduce(jnp.add, [jnp.where(won == i, view, 0) for i, (won, view) in enumerate(pairs)]),)
+    pairs = enumerate(zip(window.back_taps(winner), window.back_taps(g), strict=True))
+    return (window.spread([jnp.where(won == i, view, 0) for i, (won, view) in pairs], x.shape),)
 
 
 _max_pool.defvjp(lambda x, window: (_max_pool(x, window), x), _max_pool_gradient)

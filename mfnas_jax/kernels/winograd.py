@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 _TILE, _SPAN = 4, 6
-_POINTS = np.array([0, 1, -1, 0.5, -2])  # of the small sets, the one that rounds least
+_BANDS_ABOVE = 2**21  # elements
+_POINTS = np.array([0, 1, -1, 0.5, -2])
 
 
 def _evaluation(coefficients: int) -> np.ndarray:
@@ -32,41 +33,66 @@ def _transform(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
 
 
 def _to_tiles(x: Array, matrix: np.ndarray) -> Array:
-    """[36, channels, tiles * batch]: each tile, with a border if `matrix` is wide, transformed."""
+    """[36, channels, tiles * batch]. With the wider `_INPUT`, x has a border of one pixel."""
     span = matrix.shape[1]
-    border = (span - _TILE) // 2
-    down, across = (-(-side // _TILE) * _TILE for side in x.shape[1:3])
-    pads = [(border, border + down - x.shape[1]), (border, border + across - x.shape[2])]
-    x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
-    rows = _transform(matrix, [x[:, i : i + down - 3 : _TILE] for i in range(span)], 0)
-    both = _transform(matrix, [rows[..., j : j + across - 3 : _TILE, :] for j in range(span)], 1)
+    down, across = (side - span + 1 for side in x.shape[1:3])
+    rows = _transform(matrix, [x[:, i : i + down : _TILE] for i in range(span)], 2)
+    rows = rows.transpose(2, 0, 1, 3, 4)
+    both = _transform(matrix, [rows[..., j : j + across : _TILE, :] for j in range(span)], 1)
     return both.reshape(_SPAN * _SPAN, len(x), -1)
 
 
-def _apply(tiles: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
-    """Convolve transformed tiles with a kernel, and return to an image of `shape`'s size."""
-    _, height, width, batch = shape
-    spectrum = np.kron(_KERNEL, _KERNEL) @ kernel.swapaxes(2, 3).reshape(9, -1)
-    products = spectrum.reshape(_SPAN * _SPAN, kernel.shape[3], kernel.shape[2]) @ tiles
-    products = products.reshape(_SPAN, _SPAN, kernel.shape[3], -(-height // _TILE), -1, batch)
+def _from_tiles(products: Array, width: int, batch: int) -> Array:
+    products = products.reshape(_SPAN, _SPAN, products.shape[1], -1, width // _TILE, batch)
     columns = _transform(_OUTPUT.T, [products[:, j] for j in range(_SPAN)], 4)
     y = _transform(_OUTPUT.T, [columns[i] for i in range(_SPAN)], 2)
-    return y.reshape(len(y), y.shape[1] * _TILE, -1, batch)[:, :height, :width]
+    return y.reshape(len(y), -1, width, batch)
+
+
+def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Array, Array]:
+    """The convolution, and the transformed correlation [36, other's channels, x's] with `other`.
+
+    A large image goes through in bands of rows, whose transforms stay in the cache.
+    """
+    channels, height, width, batch = x.shape
+    features, across = kernel.shape[3], -(-width // _TILE) * _TILE
+    band = _TILE if x.size > _BANDS_ABOVE else -(-height // _TILE) * _TILE
+    bands = -(-height // band)
+    spectrum = np.kron(_KERNEL, _KERNEL) @ kernel.swapaxes(2, 3).reshape(9, -1)
+    spectrum = spectrum.reshape(_SPAN * _SPAN, features, channels)
+
+    def rows(image: Array, number: Array | int, border: int) -> Array:
+        below, right = bands * band - height + border, across - width + border
+        padded = jnp.pad(image, [(0, 0), (border, below), (border, right), (0, 0)])
+        taken = lax.dynamic_slice_in_dim(padded, number * band, band + 2 * border, axis=1)
+        return lax.optimization_barrier(taken) if border else taken
+
+    def one_band(number: Array | int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        y, correlation = carry
+        tiles = _to_tiles(rows(x, number, 1), _INPUT)
+        if other is not None:
+            correlation += jnp.einsum(
+                "tfm,tcm->tfc", _to_tiles(rows(other, number, 0), _OUTPUT), tiles
+            )
+        part = _from_tiles(spectrum @ tiles, across, batch)
+        return lax.dynamic_update_slice_in_dim(y, part, number * band, axis=1), correlation
+
+    start = lax.empty((features, bands * band, across, batch), x.dtype), jnp.zeros_like(spectrum)
+    y, correlation = one_band(0, start) if bands == 1 else lax.fori_loop(0, bands, one_band, start)
+    return y[:, :height, :width], correlation
 
 
 @jax.custom_vjp
 def conv(x: Array, kernel: Array) -> Array:
     """Stride 1 and padding 1; `kernel` is [3, 3, channels, features]."""
-    return _apply(_to_tiles(x, _INPUT), kernel, x.shape)
+    return _convolve(x, kernel)[0]
 
 
 def _gradient(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     """The input's gradient convolves g with the turned kernel. Both gradients share g's tiles."""
     x, kernel = saved
-    tiles = _to_tiles(g, _INPUT)
-    dx = _apply(tiles, kernel[::-1, ::-1].swapaxes(2, 3), x.shape)
-    spectrum = jnp.einsum("tcm,tfm->tcf", _to_tiles(x, _OUTPUT), tiles)
-    turned = np.kron(_KERNEL, _KERNEL).T @ spectrum.reshape(_SPAN * _SPAN, -1)
+    dx, correlation = _convolve(g, kernel[::-1, ::-1].swapaxes(2, 3), x)
+    turned = np.kron(_KERNEL, _KERNEL).T @ correlation.reshape(_SPAN * _SPAN, -1)
     return dx, turned[::-1].reshape(kernel.shape)
 
 

@@ -103,12 +103,21 @@ def adder(shape: tuple[int, ...], count: int) -> Any:
 
 
 @lru_cache(_CACHED)
-def joiner(shapes: tuple[tuple[int, ...], ...]) -> Any:
-    return _compile(lambda *parts: jnp.concatenate(parts), *[_spec(*shape) for shape in shapes])
+def joiner(shapes: tuple[tuple[int, ...], ...], relu: bool) -> Any:
+    def join(*parts: Array) -> Array:
+        return cpu.concatenate([jax.nn.relu(part) if relu else part for part in parts])
+
+    return _compile(join, *[_spec(*shape) for shape in shapes])
 
 
 @lru_cache(_CACHED)
-def splitter(shapes: tuple[tuple[int, ...], ...]) -> Any:
-    """The gradient of `joiner`."""
+def splitter(shapes: tuple[tuple[int, ...], ...], relu: bool, count: int) -> Any:
+    """The gradient of `joiner`, from its result and the `count` gradients that arrive there."""
     widths = [shape[0] for shape in shapes]
-    return _compile(lambda g: jax.lax.split(g, widths), _spec(sum(widths), *shapes[0][1:]))
+
+    def split(joined: Array, *gradients: Array) -> list[Array]:
+        # Sliced first, so that each part is one loop with nothing written in between.
+        parts = zip(*(jax.lax.split(x, widths) for x in (joined, *gradients)), strict=True)
+        return [jnp.where((y > 0) | (not relu), reduce(jnp.add, gs), 0) for y, *gs in parts]
+
+    return _compile(split, *[_spec(sum(widths), *shapes[0][1:])] * (count + 1))

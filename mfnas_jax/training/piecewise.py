@@ -41,6 +41,7 @@ class _Pass:
         self.dims = [(c, h, w, batch) for h, w, c in program.shapes]
         self._last_reader = {v: step.output for step in self.instructions for v in step.inputs}
 
+        readers = Counter(value for step in self.instructions for value in step.inputs)
         forwards: list[Any] = []  # each is a builder and its arguments
         backwards: list[Any] = []
         for step in self.instructions:
@@ -50,16 +51,20 @@ class _Pass:
                 forwards.append((pieces.forward, piece, train))
                 backwards.append((pieces.backward, piece, step.inputs != (0,)))
             elif step.kind == "join":
-                forwards.append((pieces.joiner, dims))
-                backwards.append((pieces.splitter, dims))
+                forwards.append((pieces.joiner, dims, bool(step.chain)))
+                backwards.append((pieces.splitter, dims, bool(step.chain), readers[step.output]))
             else:
                 forwards.append((pieces.adder, dims[0], len(dims)))
                 backwards.append(None)
         wanted = list(forwards)
         if train:
             self._check_memory()
-            readers = Counter(value for step in self.instructions for value in step.inputs)
-            wanted += [(pieces.adder, self.dims[v], n) for v, n in readers.items() if n > 1]
+            joins = {step.output for step in self.instructions if step.kind == "join"}
+            wanted += [
+                (pieces.adder, self.dims[v], n)
+                for v, n in readers.items()
+                if n > 1 and v not in joins
+            ]
             wanted += filter(None, backwards)
         recipes = dict.fromkeys(wanted)
         with ThreadPoolExecutor(THREADS) as pool:
@@ -82,7 +87,7 @@ class _Pass:
         """The outputs, and the new statistics by slice. `tape` gains each step's arguments."""
         values, new_stats = {0: x}, []
         for step, function in zip(self.instructions, self._forwards, strict=True):
-            arguments = None
+            arguments: Any
             if step.kind == "piece":
                 column = None if step.drop_path is None else scales[:, step.drop_path]
                 own = state.params[step.params], state.stats[step.stats]
@@ -92,6 +97,7 @@ class _Pass:
                     new_stats.append((step.stats, stats))
             else:
                 values[step.output] = function(*(values[value] for value in step.inputs))
+                arguments = (values[step.output],) if step.kind == "join" else None
             if tape is not None:
                 tape.append(arguments)
             for value in step.inputs:
@@ -105,13 +111,14 @@ class _Pass:
         found = []
         for step, function in zip(self.instructions[::-1], self._backwards[::-1], strict=True):
             parts, arguments = arriving.pop(step.output), tape.pop()
-            g = parts[0] if len(parts) == 1 else pieces.adder(parts[0].shape, len(parts))(*parts)
+            if step.kind != "join" and len(parts) > 1:
+                parts = [pieces.adder(parts[0].shape, len(parts))(*parts)]
             if step.kind == "piece":
-                d_params, *passed = function(*arguments, g)
+                d_params, *passed = function(*arguments, *parts)
                 if d_params is not None:
                     found.append((step.params, d_params))
             else:
-                passed = function(g) if step.kind == "join" else [g] * len(step.inputs)
+                passed = function(*arguments, *parts) if function else parts * len(step.inputs)
             for value, part in zip(step.inputs, passed, strict=True):
                 arriving[value].append(part)
         return found

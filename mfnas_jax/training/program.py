@@ -64,7 +64,21 @@ def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
         return values[0] if len(values) == 1 else emit(shape, Instruction("join", tuple(values), 0))
 
     program.outputs = run_network(blueprint, 0, apply, add, join)
+    _share_relus(program)
     return program
+
+
+def _share_relus(program: Program) -> None:
+    """Where every reader of a join starts with a ReLU, the join applies it once for them all."""
+    steps = program.instructions
+    for at, step in enumerate(steps):
+        if step.kind != "join":
+            continue
+        readers = [i for i, reader in enumerate(steps) if step.output in reader.inputs]
+        if all(steps[i].chain[:1] == (layers.Relu(),) and steps[i].chain[1:] for i in readers):
+            steps[at] = step._replace(chain=(layers.Relu(),))
+            for i in readers:
+                steps[i] = steps[i]._replace(chain=steps[i].chain[1:])
 
 
 def needed(program: Program, outputs: list[int]) -> list[Instruction]:

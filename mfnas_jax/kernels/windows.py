@@ -1,0 +1,70 @@
+"""Sliding windows over [channels, height, width, batch], as lists of shifted views."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def _padded(x: Array, before: int, after: int, fill: float = 0) -> Array:
+    """Written out once, so that the views read it with no test for the border."""
+    pads = [(0, 0, 0), (before, after, 0), (before, after, 0), (0, 0, 0)]
+    return lax.optimization_barrier(lax.pad(x, jnp.asarray(fill, x.dtype), pads))
+
+
+class Window(NamedTuple):
+    size: int
+    stride: int
+    before: int  # padding above and to the left
+    dilation: int = 1
+
+    @property
+    def _span(self) -> int:
+        return (self.size - 1) * self.dilation
+
+    @property
+    def _offsets(self) -> list[tuple[int, ...]]:
+        return list(product(range(0, self._span + 1, self.dilation), repeat=2))
+
+    def taps(self, x: Array, fill: float = 0) -> list[Array]:
+        """For each position in the window, the input that each output pixel sees there."""
+        (_, height, width, _), step = x.shape, self.stride
+        padded = _padded(x, self.before, self._span - self.before, fill) if self._span else x
+        return [padded[:, i : i + height : step, j : j + width : step] for i, j in self._offsets]
+
+    def back_taps(self, y: Array) -> list[Array]:
+        """For each position in the window, the output that sees each input pixel there, or 0.
+
+        With a stride, a position sees only one pixel of each stride x stride block of the input,
+        and the view has one entry a block.
+        """
+        lead = (self._span - self.before) // self.stride
+        padded = _padded(y, lead, -(-self.before // self.stride)) if self._span else y
+        starts = [
+            [lead - (at - self.before) // self.stride for at in pair] for pair in self._offsets
+        ]
+        return [padded[:, i : i + y.shape[1], j : j + y.shape[2]] for i, j in starts]
+
+    def spread(self, terms: Sequence[Array], shape: Sequence[int]) -> Array:
+        """Sum terms shaped like `back_taps`, each onto the input pixels that its position sees."""
+        if self.stride == 1:
+            return reduce(jnp.add, terms)
+        phases: dict[tuple[int, ...], list[Array]] = {}
+        for pair, term in zip(self._offsets, terms, strict=True):
+            phases.setdefault(tuple((at - self.before) % self.stride for at in pair), []).append(
+                term
+            )
+        channels, down, across, batch = terms[0].shape
+        blocks = jnp.zeros(
+            (channels, down, self.stride, across, self.stride, batch), terms[0].dtype
+        )
+        row, column = (lax.broadcasted_iota(jnp.int32, blocks.shape, axis) for axis in (2, 4))
+        for (i, j), parts in phases.items():
+            total = reduce(jnp.add, parts)
+            total = lax.optimization_barrier(total) if len(parts) > 2 else total
+            blocks = jnp.where((row == i) & (column == j), total[:, :, None, :, None], blocks)
+        whole = blocks.reshape(channels, down * self.stride, across * self.stride, batch)
+        return whole[:, : shape[1], : shape[2]]
