@@ -74,27 +74,41 @@ class Piece(NamedTuple):
 
 
 @lru_cache(_CACHED)
-def _forward(piece: Piece, train: bool) -> Any:
+def _forward(piece: Piece, train: bool, addends: int) -> Any:
     run, specs = piece._parts(train)
-    return _compile(run, *specs)
+
+    def total(params: Array, stats: Array, x: Array, scales: Any, *others: Array) -> Any:
+        y, new_stats = run(params, stats, x, scales)
+        return reduce(jnp.add, others, y), new_stats
+
+    return _compile(total, *specs, *[jax.eval_shape(run, *specs)[0] for _ in range(addends)])
 
 
-def forward(piece: Piece, train: bool) -> Any:
-    """Compiled (params, stats, x, path scales) -> (y, new stats or None)."""
-    return _forward(piece, train and any(isinstance(layer, layers.Norm) for layer in piece.chain))
+def forward(piece: Piece, train: bool, addends: int = 0) -> Any:
+    """Compiled (params, stats, x, path scales, *addends) -> (y plus addends, new stats or None).
+
+    A sum costs little inside the loop that writes y, and two passes over memory outside it.
+    """
+    has_stats = any(isinstance(layer, layers.Norm) for layer in piece.chain)
+    return _forward(piece, train and has_stats, addends)
 
 
 @lru_cache(_CACHED)
-def backward(piece: Piece, to_input: bool) -> Any:
-    """Compiled (params, stats, x, path scales, y's gradient) -> gradients of params and of x."""
+def backward(piece: Piece, to_input: bool, addends: int = 0) -> Any:
+    """Compiled (params, stats, x, path scales, y's gradient, *addends) -> both gradients.
+
+    The addends are the gradients that x's other readers have already sent it.
+    """
     run, specs = piece._parts(True)
 
-    def gradients(params: Array, stats: Array, x: Array, scales: Any, g: Array) -> tuple[Any, Any]:
+    def gradients(
+        params: Array, stats: Array, x: Array, scales: Any, g: Array, *others: Array
+    ) -> Any:
         # The forward pass is traced here too, and the compiler drops all that is not needed.
         d_params, dx = jax.vjp(lambda params, x: run(params, stats, x, scales)[0], params, x)[1](g)
-        return d_params if len(params) else None, dx if to_input else None
+        return d_params if len(params) else None, reduce(jnp.add, others, dx) if to_input else None
 
-    return _compile(gradients, *specs, jax.eval_shape(run, *specs)[0])
+    return _compile(gradients, *specs, jax.eval_shape(run, *specs)[0], *[specs[2]] * addends)
 
 
 @lru_cache(_CACHED)

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from mfnas_jax.training import pieces
 from mfnas_jax.training.allocator import keep_freed_memory
 from mfnas_jax.training.augment import Normalisation, augment
 from mfnas_jax.training.pieces import Piece
-from mfnas_jax.training.program import Program, build_program, needed
+from mfnas_jax.training.program import Instruction, Program, build_program, needed
 from mfnas_jax.training.step import Batch, Task, TrainState, descend, loss
 
 
@@ -39,38 +40,47 @@ class _Pass:
         self.outputs = program.outputs if train else program.outputs[:1]
         self.instructions = needed(program, self.outputs)
         self.dims = [(c, h, w, batch) for h, w, c in program.shapes]
+        self._joins = {step.output for step in self.instructions if step.kind == "join"}
         self._last_reader = {v: step.output for step in self.instructions for v in step.inputs}
 
-        readers = Counter(value for step in self.instructions for value in step.inputs)
-        forwards: list[Any] = []  # each is a builder and its arguments
-        backwards: list[Any] = []
-        for step in self.instructions:
-            dims = tuple(self.dims[value] for value in step.inputs)
-            if step.kind == "piece":
-                piece = Piece(step.chain, program.shapes[step.inputs[0]], batch)
-                forwards.append((pieces.forward, piece, train))
-                backwards.append((pieces.backward, piece, step.inputs != (0,)))
-            elif step.kind == "join":
-                forwards.append((pieces.joiner, dims, bool(step.chain)))
-                backwards.append((pieces.splitter, dims, bool(step.chain), readers[step.output]))
-            else:
-                forwards.append((pieces.adder, dims[0], len(dims)))
-                backwards.append(None)
-        wanted = list(forwards)
+        forwards = [self._forward_recipe(program, step, batch, train) for step in self.instructions]
+        backwards = self._backward_recipes(program, batch) if train else []
         if train:
             self._check_memory()
-            joins = {step.output for step in self.instructions if step.kind == "join"}
-            wanted += [
-                (pieces.adder, self.dims[v], n)
-                for v, n in readers.items()
-                if n > 1 and v not in joins
-            ]
-            wanted += filter(None, backwards)
-        recipes = dict.fromkeys(wanted)
+        recipes = dict.fromkeys(filter(None, [*forwards, *chain.from_iterable(backwards)]))
         with ThreadPoolExecutor(THREADS) as pool:
             built = dict(zip(recipes, pool.map(lambda r: r[0](*r[1:]), recipes), strict=True))
         self._forwards = [built[recipe] for recipe in forwards]
-        self._backwards: list[Any] = [built.get(recipe) for recipe in backwards]
+        self._backwards: list[Any] = [tuple(map(built.get, pair)) for pair in backwards]
+
+    def _forward_recipe(self, program: Program, step: Instruction, batch: int, train: bool) -> Any:
+        """A function of `pieces`, and its arguments."""
+        dims = tuple(self.dims[value] for value in step.inputs)
+        if step.kind == "piece":
+            piece = Piece(step.chain, program.shapes[step.inputs[0]], batch)
+            return pieces.forward, piece, train, len(dims) - 1
+        if step.kind == "join":
+            return pieces.joiner, dims, bool(step.chain)
+        return pieces.adder, dims[0], len(dims)
+
+    def _backward_recipes(self, program: Program, batch: int) -> list[tuple[Any, Any]]:
+        """For each instruction from the last: what sums its gradients, and what passes them on."""
+        arriving, recipes = Counter(self.outputs), []
+        for step in reversed(self.instructions):
+            count, first = arriving[step.output], step.inputs[0]
+            gather = (pieces.adder, self.dims[step.output], count) if count > 1 else None
+            arriving.update(step.inputs)
+            if step.kind == "join":
+                dims = tuple(self.dims[value] for value in step.inputs)
+                recipes.append((None, (pieces.splitter, dims, bool(step.chain), count)))
+            elif step.kind == "piece":
+                addends = 0 if first in self._joins or not first else arriving[first] - 1
+                arriving[first] -= addends
+                piece = Piece(step.chain, program.shapes[first], batch)
+                recipes.append((gather, (pieces.backward, piece, first != 0, addends)))
+            else:
+                recipes.append((gather, None))
+        return recipes
 
     def _check_memory(self) -> None:
         """A CPU process that runs out of memory is killed, so refuse before that happens."""
@@ -92,7 +102,8 @@ class _Pass:
                 column = None if step.drop_path is None else scales[:, step.drop_path]
                 own = state.params[step.params], state.stats[step.stats]
                 arguments = (*own, values[step.inputs[0]], column)
-                values[step.output], stats = function(*arguments)
+                addends = (values[value] for value in step.inputs[1:])
+                values[step.output], stats = function(*arguments, *addends)
                 if stats is not None:
                     new_stats.append((step.stats, stats))
             else:
@@ -109,18 +120,21 @@ class _Pass:
         """The gradients of the parameters, by slice."""
         arriving = defaultdict(list, {v: [g] for v, g in zip(self.outputs, gradients, strict=True)})
         found = []
-        for step, function in zip(self.instructions[::-1], self._backwards[::-1], strict=True):
-            parts, arguments = arriving.pop(step.output), tape.pop()
-            if step.kind != "join" and len(parts) > 1:
-                parts = [pieces.adder(parts[0].shape, len(parts))(*parts)]
+        for step, (gather, function) in zip(self.instructions[::-1], self._backwards, strict=True):
+            parts, arguments, first = arriving.pop(step.output), tape.pop(), step.inputs[0]
+            parts = [gather(*parts)] if gather else parts
+            if step.kind == "join":
+                for value, part in zip(step.inputs, function(*arguments, *parts), strict=True):
+                    arriving[value].append(part)
+                continue
+            for value in step.inputs[step.kind == "piece" :]:
+                arriving[value] += parts
             if step.kind == "piece":
-                d_params, *passed = function(*arguments, *parts)
+                addends = () if first in self._joins or not first else arriving.pop(first, ())
+                d_params, dx = function(*arguments, *parts, *addends)
+                arriving[first].append(dx)
                 if d_params is not None:
                     found.append((step.params, d_params))
-            else:
-                passed = function(*arguments, *parts) if function else parts * len(step.inputs)
-            for value, part in zip(step.inputs, passed, strict=True):
-                arriving[value].append(part)
         return found
 
 

@@ -11,7 +11,7 @@ from mfnas_jax.training.pieces import cut
 
 class Instruction(NamedTuple):
     kind: Literal["piece", "add", "join"]
-    inputs: tuple[int, ...]
+    inputs: tuple[int, ...]  # a piece runs on the first, and adds any others to its result
     output: int
     chain: Chain = ()
     params: slice = slice(0)  # of the flat vectors
@@ -31,6 +31,8 @@ class Program:
 def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
     program, layout, zeros = Program([blueprint.image_shape]), Layout(), set()
 
+    fresh: set[int] = set()  # results of the current node's edges, which nothing else reads
+
     def emit(shape: Shape, instruction: Instruction) -> int:
         program.instructions.append(instruction._replace(output=len(program.shapes)))
         program.shapes.append(shape)
@@ -49,15 +51,23 @@ def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
             value = emit(shape, step)
             if isinstance(piece[0], layers.Zero):
                 zeros.add(value)
+        if chain and "_node" in path:
+            fresh.add(value)
         return value
 
     def add(values: list[int]) -> int:
         terms = tuple(value for value in values if value not in zeros) or (values[0],)
-        return (
-            terms[0]
-            if len(terms) == 1
-            else emit(program.shapes[terms[0]], Instruction("add", terms, 0))
-        )
+        unshared = fresh.copy()
+        fresh.clear()
+        if len(terms) == 1:
+            return terms[0]
+        last = max(terms)
+        step = program.instructions[last - 1]
+        if last not in unshared:  # every term is an earlier state, unchanged
+            return emit(program.shapes[last], Instruction("add", terms, 0))
+        others = tuple(term for term in terms if term != last)
+        program.instructions[last - 1] = step._replace(inputs=step.inputs + others)
+        return last
 
     def join(values: list[int]) -> int:
         shape = joined_shape([program.shapes[value] for value in values])
@@ -68,6 +78,12 @@ def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
     return program
 
 
+def _starts_with_relu(step: Instruction, value: int) -> bool:
+    return (
+        step.chain[:1] == (layers.Relu(),) and len(step.chain) > 1 and value not in step.inputs[1:]
+    )
+
+
 def _share_relus(program: Program) -> None:
     """Where every reader of a join starts with a ReLU, the join applies it once for them all."""
     steps = program.instructions
@@ -75,7 +91,7 @@ def _share_relus(program: Program) -> None:
         if step.kind != "join":
             continue
         readers = [i for i, reader in enumerate(steps) if step.output in reader.inputs]
-        if all(steps[i].chain[:1] == (layers.Relu(),) and steps[i].chain[1:] for i in readers):
+        if all(_starts_with_relu(steps[i], step.output) for i in readers):
             steps[at] = step._replace(chain=(layers.Relu(),))
             for i in readers:
                 steps[i] = steps[i]._replace(chain=steps[i].chain[1:])
