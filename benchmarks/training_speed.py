@@ -26,7 +26,7 @@ RECIPE_NAMES = {
     "search": {"nb201": "nb201", "darts": "search"},
     "final": {"nb201": "nb201", "darts": "cifar"},
 }
-TURNS = 3
+TURNS = 7
 
 
 def our_step(genotype, skeleton, recipe, images, labels):
@@ -169,7 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--side", type=int, default=32)
     parser.add_argument("--size", choices=SIZES, default="search")
     parser.add_argument(
-        "--seconds", type=float, default=2.5, help="timing for each cell and library"
+        "--seconds", type=float, default=3.0, help="timing for each cell and library"
     )
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
     parser.add_argument("--worker", help=argparse.SUPPRESS)

@@ -1,0 +1,128 @@
+"""A whole search by training, beside the same trainings in PyTorch. Uses a GPU if there is one.
+
+    python benchmarks/search_speed.py --space darts --candidates 65 --images 192 --epochs 1
+
+Both sides start cold in a process of their own, train the same random cells on synthetic images,
+save a checkpoint each epoch and validate each cell. PyTorch is spared the augmentation.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+def synthetic(args):
+    generator = np.random.default_rng(0)
+    shape = (args.images, args.side, args.side, 3)
+    return generator.integers(256, size=shape, dtype=np.uint8), np.arange(args.images) % 10
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def ours(args) -> dict:
+    import mfnas_jax as mf
+    from mfnas_jax.evaluators import training
+
+    marks = []  # for each candidate: its first step's start, its last step's end, the peak memory
+
+    def timed(*arguments, train=training.train):
+        *rest, on_step = arguments
+        times = []
+        result = train(*rest, lambda *news: (times.append(time.perf_counter()), on_step(*news)))
+        marks.append((times[0], times[-2], peak_gb()))
+        return result
+
+    training.train = timed
+    x, y = synthetic(args)
+    data = {"train_x": x, "train_y": y, "valid_x": x, "valid_y": y, "test_x": x, "test_y": y}
+    settings = {"candidates": args.candidates, "epochs": args.epochs, "batch_size": args.batch}
+    result = mf.run_search(args.space, data=data, strategy="random", seed=args.seed, **settings)
+    assert all(trial.status == "ok" for trial in result.trials)
+    Path(args.scratch, "cells").write_text("\n".join(str(t.genotype) for t in result.trials))
+    first, last, peaks = np.array(marks).T
+    waits = first[1:] - last[:-1]
+    return {
+        "wait between candidates, validation included (median s)": np.median(waits),
+        "longest wait (s)": waits.max(),
+        "peak memory after 5 candidates (GB)": peaks[:5].max(),
+        "peak memory (GB)": peaks.max(),
+    }
+
+
+def pytorch(args) -> dict:
+    import pytorch_reference as reference
+    import torch
+
+    from mfnas_jax.models.blueprints import SEARCH_CELLS, Skeleton
+    from mfnas_jax.recipes import RECIPES
+    from mfnas_jax.spaces import parse_genotype
+    from mfnas_jax.training.allocator import keep_freed_memory
+
+    keep_freed_memory()
+    x, y = (torch.tensor(values, device=reference.DEVICE) for values in synthetic(args))
+    recipe = RECIPES["nb201" if args.space == "nb201" else "search"]
+
+    def inputs(rows):
+        return (x[rows].permute(0, 3, 1, 2) - 128.0) / 74
+
+    for line in Path(args.scratch, "cells").read_text().splitlines():
+        skeleton = Skeleton(SEARCH_CELLS[args.space], image_shape=tuple(x.shape[1:]))
+        network = reference.reference_network(parse_genotype(line), skeleton)
+        network = reference.best_mode(network, args.compile)
+        optimizer = reference.reference_optimizer(network, recipe)
+        for _ in range(args.epochs):
+            for rows in torch.randperm(len(x)).split(args.batch):
+                reference.reference_step(network, optimizer, recipe, inputs(rows), y[rows])
+            torch.save([network.state_dict(), optimizer.state_dict()], Path(args.scratch, "saved"))
+        with torch.no_grad():
+            for rows in torch.arange(len(x)).split(args.batch):
+                (network.eval()(inputs(rows))[1].argmax(1) == y[rows]).sum().item()
+    return {"peak memory (GB)": peak_gb()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--space", default="nb201")
+    for name, default in {
+        "seed": 0,
+        "candidates": 65,
+        "images": 192,
+        "epochs": 1,
+        "batch": 64,
+        "side": 32,
+    }.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--compile", action="store_true", help="run PyTorch under torch.compile")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--scratch", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.worker:
+        print(json.dumps({"ours": ours, "pytorch": pytorch}[args.worker](args)))
+        sys.exit()
+    print(
+        f"{args.space}: {args.candidates} candidates, {args.epochs} epochs of {args.images} images"
+    )
+    seconds = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in ("ours", "pytorch"):
+            start = time.perf_counter()
+            command = [sys.executable, *sys.argv, "--worker", name, "--scratch", scratch]
+            figures = json.loads(subprocess.check_output(command))
+            seconds[name] = time.perf_counter() - start
+            print(
+                f"  {name}: {seconds[name]:.0f} s",
+                *(f"{k}: {v:.2f}" for k, v in figures.items()),
+                sep="; ",
+            )
+    print(f"  {seconds['pytorch'] / seconds['ours']:.2f}x PyTorch")
