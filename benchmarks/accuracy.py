@@ -5,7 +5,6 @@ final accuracy beside PyTorch's under one recipe, and the order of 12 cells besi
 """
 
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytorch_reference as reference

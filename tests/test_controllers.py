@@ -14,7 +14,14 @@ from mfnas_jax.models.size import network_size, size_limit
 from mfnas_jax.spaces import BLANK, OpenDomain, darts, nb201, whole
 
 KEY = jax.random.key(0)
-FACTORIES = {"mfnas": controllers.mfnas, "random": controllers.random_search}
+FACTORIES = {
+    "mfnas": controllers.mfnas,
+    "random": controllers.random_search,
+    "mfnas-bayes": lambda space: controllers.mfnas_bayes(space, memory=48),
+    "evolution": lambda space: controllers.evolution(space, population=8, tournament=3),
+    "local-search": controllers.local_search,
+    "reinforce": lambda space: controllers.epsilon_greedy(controllers.reinforce(space), 0.1),
+}
 SPACES = {"nb201": nb201(), "darts": darts(), "tiny": nb201(("none", "a", "b"), 3)}
 every_strategy = pytest.mark.parametrize("strategy", FACTORIES)
 both_spaces = pytest.mark.parametrize("space", ["nb201", "darts"])
@@ -95,7 +102,9 @@ def test_archs_told_from_elsewhere_are_not_proposed(strategy):
     np.testing.assert_array_equal(controller.ask(KEY, state, 1)[0], members[:1])
 
 
-@every_strategy
+@pytest.mark.parametrize(
+    "strategy", [s if s == "mfnas" else pytest.param(s, marks=pytest.mark.slow) for s in FACTORIES]
+)
 def test_an_open_domain_keeps_to_a_tight_size_limit(strategy):
     space, skeleton = darts(), Skeleton(cells=8)
     bound = 160_000  # under 1% of random cells are this small

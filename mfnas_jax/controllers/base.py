@@ -46,8 +46,8 @@ class Tell(Protocol):
 Propose = Callable[[Array, State, int, Array], Array]
 """(key, state, size, count) -> `size` rows: `count` distinct unseen archs, then blanks."""
 
-Learn = Callable[[Any, Array, Array, Array], Any]
-"""(model, archs, rewards, epochs) -> model. The reward of a blank or failed row is NaN."""
+Learn = Callable[[State, Array, Array, Array], Any]
+"""(state, archs, rewards, epochs) -> the new model. A blank or failed row has a NaN reward."""
 
 
 class Controller(NamedTuple):
@@ -85,8 +85,10 @@ def controller(
         archs, rewards = archs.astype(jnp.int32), rewards.astype(jnp.float32)
         usable = (archs[:, 0, 0] != BLANK) & (rewards >= 0) & (rewards <= 1)
         epochs = jnp.broadcast_to(epochs, rewards.shape).astype(jnp.int32)
-        model = learn(state.model, archs, jnp.where(usable, rewards, jnp.nan), epochs)
-        return State(domain.mark(state.seen, archs), state.asks, model)
+        state = state._replace(seen=domain.mark(state.seen, archs))
+        return state._replace(
+            model=learn(state, archs, jnp.where(usable, rewards, jnp.nan), epochs)
+        )
 
     def tell(state: State, archs: ArrayLike, rewards: ArrayLike, epochs: ArrayLike = 0) -> State:
         archs, rewards, epochs = map(_as_array, (archs, rewards, epochs))

@@ -44,8 +44,8 @@ def max_flow(space: Space | Domain) -> Controller:
         ranking = flow.flow_ranking(graph, state.model, graph.canonical(pool.archs))
         return take_best(pool, [*ranking, lottery(lottery_key, pool)], size, count)
 
-    def learn(capacity: Array, archs: Array, rewards: Array, epochs: Array) -> Array:
-        return flow.update_capacity(graph, capacity, archs, rewards)
+    def learn(state: State, archs: Array, rewards: Array, epochs: Array) -> Array:
+        return flow.update_capacity(graph, state.model, archs, rewards)
 
     return controller(domain, lambda key: flow.init_capacity(graph), propose, learn)
 
@@ -62,7 +62,7 @@ def _near_maximum(space: Space, capacity: Array, size: int, key: Array) -> Array
     noise = scales * jax.random.uniform(key, (solves, *capacity.shape))
     solutions = jax.vmap(partial(flow.solve, space))(capacity + noise)
     anything = OpenDomain(space)
-    pool = anything.pool(key, anything.nothing_seen(), lambda key: solutions)
+    pool = anything.among(anything.nothing_seen(), solutions)
     parents = take_best(pool, flow.flow_ranking(space, capacity, solutions), _PARENTS, _PARENTS)
     parents = jnp.where(parents < 0, solutions[0], parents)
     neighbours = jax.vmap(space.neighbours)(parents).reshape(-1, *space.shape)

@@ -43,6 +43,14 @@ def take_random(domain: Domain, key: Array, seen: Array, size: int, count: Array
     return take_best(pool, [lottery(lottery_key, pool)], size, count)
 
 
+def take_first(
+    domain: Domain, key: Array, seen: Array, archs: Array, size: int, count: Array
+) -> Array:
+    """Like `take_best`, taking `archs` in their order, and random ones if too few are free."""
+    taken = take_best(domain.among(seen, archs), [], size, count)
+    return fill_with_random(domain, key, seen, taken, count)
+
+
 def fill_with_random(domain: Domain, key: Array, seen: Array, archs: Array, count: Array) -> Array:
     """Replace the blanks among the first `count` rows of `archs` with unseen random archs."""
     empty = (archs[:, 0, 0] == BLANK) & (jnp.arange(len(archs)) < count)

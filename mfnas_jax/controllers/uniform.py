@@ -15,4 +15,4 @@ def random_search(space: Space | Domain) -> Controller:
     def propose(key: Array, state: State, size: int, count: Array) -> Array:
         return take_random(domain, key, state.seen, size, count)
 
-    return controller(domain, lambda key: (), propose, lambda model, *trials: model)
+    return controller(domain, lambda key: (), propose, lambda state, *trials: ())

@@ -52,10 +52,12 @@ class TableEvaluator(Evaluator):
         return listed(table.space, table.archs[usable])
 
     def score(self, job: Job) -> Score:
-        place = self.table.row(job.genotype), self.column(job.epochs)
-        return Score(
-            float(self.table.valid_accuracy[place]), float(self.table.train_seconds[place])
-        )
+        table, column = self.table, self.column(job.epochs)
+        row = table.row(job.genotype)
+        seconds = table.train_seconds[row, column]
+        if job.trained and table.curves:
+            seconds -= table.train_seconds[row, table.column(job.trained)]
+        return Score(float(table.valid_accuracy[row, column]), float(seconds))
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
         row = self.table.row(genotype)
@@ -63,5 +65,6 @@ class TableEvaluator(Evaluator):
         return None if np.isnan(params) else int(params), None if np.isnan(macs) else int(macs)
 
     def test_accuracy(self, genotype: Genotype, epochs: int | None) -> float | None:
-        accuracy = self.table.test_accuracy[self.table.row(genotype), self.column(epochs)]
+        column = -1 if self.table.curves else self.column(epochs)  # a run is tested at its end
+        accuracy = self.table.test_accuracy[self.table.row(genotype), column]
         return None if np.isnan(accuracy) else float(accuracy)

@@ -5,15 +5,18 @@ from collections.abc import Callable
 
 from mfnas_jax.errors import InputError
 from mfnas_jax.evaluators.base import Evaluator, Job, Score
+from mfnas_jax.models.blueprints import OPERATIONS, Skeleton
+from mfnas_jax.models.size import network_size
+from mfnas_jax.spaces import Genotype
 
 
 class ObjectiveEvaluator(Evaluator):
     """Calls `objective(genotype)`, or `objective(genotype, epochs)` if it takes epochs."""
 
-    def __init__(self, objective: Callable[..., float]) -> None:
+    def __init__(self, objective: Callable[..., float], skeleton: Skeleton) -> None:
         if not callable(objective):
             raise InputError(f"the objective must be a function, not {type(objective).__name__}")
-        self._objective = objective
+        self._objective, self._skeleton = objective, skeleton
         rest = list(inspect.signature(objective).parameters.values())[1:]
         named = [p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         # An optional parameter of another name is the user's own business.
@@ -22,6 +25,10 @@ class ObjectiveEvaluator(Evaluator):
     @property
     def takes_epochs(self) -> bool:
         return self._epochs is not None
+
+    def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
+        known = set(genotype.ops) <= OPERATIONS.keys()
+        return network_size(genotype, self._skeleton) if known else (None, None)
 
     def score(self, job: Job) -> Score:
         if self._epochs is None:

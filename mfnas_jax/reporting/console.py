@@ -47,12 +47,17 @@ def summary(result: Result, config: SearchConfig) -> str:
     best, standing = result.best, result.standing
     after = f" after {best.epochs} epoch{'s' * (best.epochs > 1)}" if best.epochs else ""
     lines = {"Best cell": str(best.genotype), "Validation": percent(best.reward) + after}
+    if standing and standing.final_accuracy is not None and standing.final_epochs != best.epochs:
+        lines["Validation"] += f"; {percent(standing.final_accuracy)} after {standing.final_epochs}"
     if best.test_accuracy is not None:
         lines["Test"] = percent(best.test_accuracy)
     if best.params is not None:
         lines["Size"] = f"{best.params:,} parameters" + (
             f", {best.macs:,} MACs" if best.macs else ""
         )
+    if len(front := result.pareto()) > 1:
+        points = (f"{percent(trial.reward)} at {trial.params:,}" for trial in front[-2::-1][:4])
+        lines["Smaller cells"] = ", ".join(points) + " parameters"
     if standing:
         top = percent(standing.table_best)
         lines["Rank"] = f"{standing.rank:,} of {standing.rows:,} in the table, whose best is {top}"

@@ -22,14 +22,19 @@ class SearchConfig(TrainingSettings):
     table: str | None = setting(
         None, "look scores up: cifar10 (the default for nb201), cifar100, imagenet16-120 or a file"
     )
-    strategy: str = setting("mfnas", "mfnas or random")
+    strategy: str = setting(
+        "mfnas", "mfnas, mfnas-bayes, evolution, local-search, reinforce, hyperband or random"
+    )
     budget: Count | None = setting(None, "trials in all; scales the candidates (default: 65)")
     max_params: Bound | None = setting(None, "never propose a network with more parameters")
     max_macs: Bound | None = setting(None, "never propose a network with more MACs an image")
     candidates: tuple[Count, ...] | None = setting(None, "trials a round (default: 30 20 10 5)")
     epochs: tuple[Count, ...] | None = setting(None, "epochs a round (default: 30 60 70 80)")
     epsilons: tuple[Fraction, ...] | None = setting(
-        None, "each round's chance of a random candidate (default: 1 0.6 0.5 0.25)"
+        None, "each round's chance of a random candidate (default for mfnas: 1 0.6 0.5 0.25)"
+    )
+    parallel: Count | None = setting(
+        None, "candidates proposed at a time (default: a whole round for mfnas, otherwise 1)"
     )
     promote: Fraction = setting(0.2, "share of a later round that trains the best so far further")
     valid_fraction: Annotated[float, Meta(gt=0, le=0.9)] | None = setting(

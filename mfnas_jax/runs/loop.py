@@ -14,13 +14,13 @@ from mfnas_jax.evaluators.base import Evaluator, Job
 from mfnas_jax.runners.inline import Outcome, run_inline
 from mfnas_jax.runs.journal import Journal
 from mfnas_jax.runs.results import Best, Trial
-from mfnas_jax.runs.schedule import Round, Schedule
+from mfnas_jax.runs.schedule import Round, Schedule, batches
 from mfnas_jax.spaces import BLANK, Genotype
 
 
 @jax.jit
 def round_key(seed: jax.Array | np.uint32, number: jax.Array | int) -> jax.Array:
-    """The key of a round; round -1 initialises the controller."""
+    """The key of a batch of proposals; -1 initialises the controller."""
     return jax.random.fold_in(jax.random.key(seed), number + 1)
 
 
@@ -34,17 +34,18 @@ def run_rounds(
 ) -> list[Trial]:
     """Run the trials that the journal lacks, and return all of them in order.
 
-    Keys depend only on the seed and the round, and results are told in trial order, so replaying
+    Keys depend only on the seed and the batch, and results are told in trial order, so replaying
     the journal rebuilds the controller's state.
     """
     space = controller.domain.space
-    width = max(this.places for this in schedule)  # one shape, so one compilation
+    width = max(this.at_once for this in schedule)  # one shape, so one compilation
     state = controller.init(round_key(np.uint32(seed), -1))
     trials: list[Trial] = []
     latest: dict[Genotype, Trial] = {}
-    for number, this in enumerate(schedule):
+    unpromoted = [this.promoted for this in schedule]
+    for step, (number, this) in enumerate(batches(schedule)):
         promoted = _leaders(latest.values(), this, this.promoted)
-        key = round_key(np.uint32(seed), number)
+        key = round_key(np.uint32(seed), step)
         archs, state = controller.ask(key, state, width, this.places - len(promoted))
         plan = [(trial.genotype, trial.epochs or 0) for trial in promoted]
         plan += [(space.decode(arch), 0) for arch in np.asarray(archs) if arch[0, 0] != BLANK]
@@ -53,7 +54,8 @@ def run_rounds(
         ]
 
         latest |= {t.genotype: t for job in jobs if (t := journal.trials.get(job.number))}
-        needed = partial(_still_needed, latest, jobs, journal, schedule[number + 1 :])
+        unpromoted[number] -= this.promoted
+        needed = partial(_still_needed, latest, jobs, journal, schedule, unpromoted)
         for outcome in run_inline(evaluator, [j for j in jobs if j.number not in journal.trials]):
             trial = _as_trial(outcome, number, evaluator)
             journal.add(trial)
@@ -93,21 +95,26 @@ def _leaders(latest: Iterable[Trial], this: Round, count: int) -> list[Trial]:
     """The best `count` candidates that this round would train further."""
     if not count:
         return []
-    shorter = [t for t in latest if t.status == "ok" and (t.epochs or 0) < (this.epochs or 0)]
+    eligible = (trial for trial in latest if trial.status == "ok" and trial.number >= this.since)
+    shorter = [trial for trial in eligible if (trial.epochs or 0) < (this.epochs or 0)]
     return sorted(shorter, key=lambda trial: (-trial.reward, trial.number))[:count]
 
 
 def _still_needed(
-    latest: dict[Genotype, Trial], jobs: Sequence[Job], journal: Journal, later: Schedule
+    latest: dict[Genotype, Trial],
+    jobs: Sequence[Job],
+    journal: Journal,
+    schedule: Schedule,
+    unpromoted: Sequence[int],
 ) -> set[Genotype]:
     """The candidates that are waiting to run, or that a later round could still promote."""
     waiting = [job for job in jobs if job.number not in journal.trials]
     needed = {job.genotype for job in waiting}
     # Each promotion can move one leader down the order, which lets one more candidate in.
     reach = sum(job.trained > 0 for job in waiting)
-    for this in later:
-        reach += this.promoted
-        if this.promoted:
+    for this, count in zip(schedule, unpromoted, strict=True):
+        reach += count
+        if count:
             needed |= {trial.genotype for trial in _leaders(latest.values(), this, reach)}
     return needed
 

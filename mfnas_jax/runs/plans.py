@@ -14,10 +14,10 @@ from mfnas_jax.models.blueprints import OPERATIONS, Skeleton
 from mfnas_jax.models.size import size_limit
 from mfnas_jax.recipes import TrainingSettings
 from mfnas_jax.runs.config import SearchConfig
-from mfnas_jax.runs.schedule import Schedule, build_schedule, round_epochs, trial_epochs
-from mfnas_jax.runs.strategies import build_controller
+from mfnas_jax.runs.schedule import MAX_TRIALS, Schedule, round_epochs, trial_epochs
+from mfnas_jax.runs.strategies import build_controller, build_schedule
 from mfnas_jax.spaces import Domain, Space, whole
-from mfnas_jax.tables import BUILTIN, Table, builtin_table, read_table
+from mfnas_jax.tables import BUILTIN, Table, builtin_table, read_curves, read_table
 from mfnas_jax.tables.table import describe_epochs
 
 _TRAINING_ONLY = {f.name for f in fields(TrainingSettings)} - {"cells", "channels", "seed", "out"}
@@ -51,6 +51,7 @@ class Plan:
             "promoted": [this.promoted for this in self.schedule],
             "epochs": [this.epochs for this in self.schedule],
             "epsilons": [this.epsilon for this in self.schedule],
+            "parallel": [this.at_once for this in self.schedule],
             "max_params": config.max_params,
             "max_macs": config.max_macs,
             "cells": config.skeleton().cells,
@@ -62,8 +63,6 @@ class Plan:
 def assemble(
     config: SearchConfig, domain: Domain, epochs: Sequence[int | None]
 ) -> tuple[Controller, Schedule]:
-    if not domain.size:
-        raise InputError("no network is within both size limits")
     schedule = build_schedule(config, epochs, domain.size)
     return build_controller(config.strategy, domain, schedule), schedule
 
@@ -76,13 +75,14 @@ def bounded_domain(config: SearchConfig, skeleton: Skeleton) -> Domain:
 
 
 def plan_objective(config: SearchConfig, objective: Callable[..., float]) -> Plan:
-    evaluator = ObjectiveEvaluator(objective)
+    side = config.image_size or 32
+    skeleton = config.skeleton(10, (side, side, 3))
+    evaluator = ObjectiveEvaluator(objective, skeleton)
     _refuse_unused(config, "an objective", {"table", *_TRAINING_ONLY} - {"image_size"})
     if config.epochs and not evaluator.takes_epochs:
         raise InputError("epochs are set, but the objective takes only a genotype")
     epochs = round_epochs(config) if evaluator.takes_epochs else [None]
-    side = config.image_size or 32
-    parts = assemble(config, bounded_domain(config, config.skeleton(10, (side, side, 3))), epochs)
+    parts = assemble(config, bounded_domain(config, skeleton), epochs)
     return Plan(config, *parts, evaluator, "an objective function", {})
 
 
@@ -92,7 +92,7 @@ def open_table(name: str, space: Space) -> Table:
     path = Path(name).expanduser()
     if not path.exists() and path.name == path.stem == name:
         raise unknown("table", name, BUILTIN)
-    return read_table(path, space)
+    return (read_curves if path.suffix.lower() == ".npz" else read_table)(path, space)
 
 
 def plan_search(config: SearchConfig, arrays: Any = None) -> Plan:
@@ -101,7 +101,7 @@ def plan_search(config: SearchConfig, arrays: Any = None) -> Plan:
         return _plan_training(config, (config.data or "cifar10") if arrays is None else arrays)
     if arrays is not None:
         raise InputError("data has no effect on a search with a table")
-    return _plan_table(config)
+    return plan_table(config)
 
 
 def _refuse_unused(config: SearchConfig, source: str, names: Collection[str]) -> None:
@@ -139,9 +139,9 @@ def _plan_training(config: SearchConfig, data: Any) -> Plan:
     return Plan(config, controller, schedule, evaluator, dataset.catalog.name, identity, [remark])
 
 
-def _plan_table(config: SearchConfig) -> Plan:
+def plan_table(config: SearchConfig, table: Table | None = None) -> Plan:
     _refuse_unused(config, "a table", _TRAINING_ONLY)
-    table = open_table(config.table or "cifar10", config.build_space())
+    table = table or open_table(config.table or "cifar10", config.build_space())
     side = table.image_size
     evaluator = TableEvaluator(table, config.skeleton(table.classes, (side, side, 3)))
     epochs: Sequence[int | None] = round_epochs(config)
@@ -153,6 +153,13 @@ def _plan_table(config: SearchConfig) -> Plan:
             f"The table has no scores for the default epochs{held}, so nothing is promoted: "
             "each trial is a new cell, at the score and cost of its full training."
         )
-    parts = assemble(config, evaluator.domain(set(epochs), config.bounds), epochs)
+    # The schedule decides which epochs a cell needs, and the cells then bound the schedule.
+    needed = {r.epochs for r in build_schedule(config, epochs, MAX_TRIALS, table.epochs)}
+    domain = evaluator.domain(needed, config.bounds)
+    schedule = build_schedule(config, epochs, domain.size, table.epochs)
+    controller = build_controller(config.strategy, domain, schedule)
     identity = {"table_content": table.digest()}
-    return Plan(config, *parts, evaluator, f"the {table.name} table", identity, remarks)
+    remarks = [] if any(this.promoted for this in schedule) else remarks
+    return Plan(
+        config, controller, schedule, evaluator, f"the {table.name} table", identity, remarks
+    )

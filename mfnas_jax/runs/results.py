@@ -58,6 +58,8 @@ class Standing:
     rows: int
     table_best: float
     random_expected: float  # the mean best of as many random draws as the search had trials
+    final_epochs: int | None  # the table's longest training, and the winner's accuracy after it
+    final_accuracy: float | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,15 @@ class Result:
         known = [trial.seconds for trial in self.trials if trial.seconds is not None]
         return sum(known) if len(known) == len(self.trials) else None
 
+    def pareto(self, measure: Literal["params", "macs"] = "params") -> list[Trial]:
+        """The trials that no other matches in both size and accuracy, smallest first."""
+        sized = [t for t in self.trials if t.status == "ok" and getattr(t, measure) is not None]
+        front: list[Trial] = []
+        for trial in sorted(sized, key=lambda trial: (getattr(trial, measure), -trial.reward)):
+            if not front or trial.reward > front[-1].reward:
+                front.append(trial)
+        return front
+
     def to_json(self) -> dict[str, Any]:
         return {
             "best": self.best.to_json(),
@@ -80,4 +91,5 @@ class Result:
             "failed": sum(trial.status == "failed" for trial in self.trials),
             "seconds": self.seconds,
             "standing": self.standing and asdict(self.standing),
+            "pareto": {m: [t.to_json() for t in self.pareto(m)] for m in ("params", "macs")},
         }

@@ -1,6 +1,8 @@
 """Rounds: how many candidates, trained for how long (section 4 of the paper)."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +13,7 @@ from mfnas_jax.runs.config import SearchConfig
 
 PAPER_CANDIDATES = (30, 20, 10, 5)
 PAPER_EPOCHS = (30, 60, 70, 80)
+ETA = 3  # Hyperband keeps a third at each rung
 MAX_TRIALS = 1_000_000
 T = TypeVar("T")
 
@@ -20,6 +23,8 @@ class Round(NamedTuple):
     promoted: int  # of the places, those that go to the best so far
     epochs: int | None
     epsilon: float
+    at_once: int  # proposals between one `tell` and the next
+    since: int = 0  # the first trial that it may promote
 
 
 Schedule = tuple[Round, ...]
@@ -33,10 +38,24 @@ def round_epochs(config: SearchConfig) -> tuple[int, ...]:
     return epochs
 
 
-def build_schedule(config: SearchConfig, epochs: Sequence[int | None], available: int) -> Schedule:
+def batches(schedule: Schedule) -> list[tuple[int, Round]]:
+    """Each round's number with each of its batches. Promotions come first in a round."""
+    return [
+        (number, this._replace(places=size, promoted=min(size, max(this.promoted - start, 0))))
+        for number, this in enumerate(schedule)
+        for start in range(0, this.places, this.at_once)
+        for size in [min(this.at_once, this.places - start)]
+    ]
+
+
+def paper_schedule(
+    config: SearchConfig, epochs: Sequence[int | None], available: int, sequential: bool
+) -> Schedule:
     """The rounds of a search over `available` distinct networks."""
     counts = _each_round(config, config.candidates or PAPER_CANDIDATES)
-    epsilons = _each_round(config, config.epsilons or PAPER_EPSILONS)
+    epsilons = _each_round(
+        config, config.epsilons or (PAPER_EPSILONS if config.strategy == "mfnas" else [0.0])
+    )
     epochs = _each_round(config, epochs)
 
     def rounds(total: int) -> Schedule:
@@ -44,10 +63,50 @@ def build_schedule(config: SearchConfig, epochs: Sequence[int | None], available
         for places, length, epsilon in zip(_scale(counts, total), epochs, epsilons, strict=True):
             shorter = sum(r.places - r.promoted for r in built if (r.epochs or 0) < (length or 0))
             promoted = min(int(config.promote * places + 0.5), shorter)
-            built += [Round(places, promoted, length, epsilon)] if places else []
+            at_once = min(config.parallel or (1 if sequential else places), places)
+            built += [Round(places, promoted, length, epsilon, at_once)] if places else []
         return tuple(built)
 
-    total = config.budget or sum(counts)
+    return _affordable(config, rounds, sum(counts), available)
+
+
+def hyperband_schedule(config: SearchConfig, rungs: Sequence[int], available: int) -> Schedule:
+    """Hyperband (Li et al., 2018): brackets of successive halving, until the budget is spent."""
+    if config.candidates:
+        raise InputError("hyperband sets its own candidates; give a budget instead")
+    if len(rungs) < 2:
+        raise InputError("hyperband needs scores at two or more epoch counts")
+
+    def rounds(total: int) -> Schedule:
+        built: list[Round] = []
+        spent = 0
+        for halvings in cycle(reversed(range(len(rungs)))):
+            entrants, since = math.ceil(len(rungs) / (halvings + 1) * ETA**halvings), spent
+            for rung, epochs in enumerate(rungs[-halvings - 1 :]):
+                if not (places := min(entrants // ETA**rung, total - spent)):
+                    return tuple(built)
+                built.append(Round(places, places if rung else 0, epochs, 0.0, places, since))
+                since, spent = spent, spent + places
+        raise AssertionError
+
+    return _affordable(config, rounds, sum(PAPER_CANDIDATES), available)
+
+
+def hyperband_rungs(config: SearchConfig, longest: int, held: Sequence[int] | None) -> list[int]:
+    """The epochs given, or up to four counts a factor of 3 apart, or the nearest to them held."""
+    if config.epochs and len(set(config.epochs)) > 1:
+        return sorted(set(config.epochs))
+    ideal = [longest / ETA**i for i in range(4)]
+    if held is None:
+        return sorted({max(1, round(epochs)) for epochs in ideal})
+    return sorted({min(held, key=lambda count: abs(math.log(count / e))) for e in ideal})
+
+
+def _affordable(
+    config: SearchConfig, rounds: Callable[[int], Schedule], default: int, available: int
+) -> Schedule:
+    """The rounds of the budget. Only the default budget shrinks to fit a small domain."""
+    total = config.budget or default
     if total > MAX_TRIALS:
         raise InputError(f"a search has at most {MAX_TRIALS:,} trials, not {total:,}")
     if sum(r.places - r.promoted for r in rounds(total)) <= available:
@@ -62,7 +121,9 @@ def trial_epochs(schedule: Schedule) -> list[int]:
     added, before = [], 0
     for this in schedule:
         epochs = this.epochs or 0
-        added += [epochs - before] * this.promoted + [epochs] * (this.places - this.promoted)
+        added += [max(epochs - before, 0)] * this.promoted + [epochs] * (
+            this.places - this.promoted
+        )
         before = epochs
     return added
 

@@ -23,9 +23,12 @@ def standing(best: Best, draws: int, evaluator: TableEvaluator, domain: ListedDo
     table = evaluator.table
     scores = table.valid_accuracy[:, evaluator.column(best.epochs)]
     held = scores[~np.isnan(scores)]
+    final = table.valid_accuracy[table.row(best.genotype), -1]
     return Standing(
         rank=int((held > best.reward).sum()) + 1,
         rows=len(held),
         table_best=float(held.max()),
         random_expected=expected_best(scores[table.rows(domain.archs)], draws),
+        final_epochs=table.epochs[-1] or None,
+        final_accuracy=None if np.isnan(final) else float(final),
     )

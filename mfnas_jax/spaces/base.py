@@ -1,5 +1,6 @@
 """What every search space offers."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,16 +82,45 @@ class Space(ABC):
 
     @property
     @abstractmethod
+    def outputs(self) -> range:
+        """The nodes that form a cell's output."""
+
+    @abstractmethod
+    def _decisions(self) -> list[np.ndarray]: ...
+
+    @cached_property
+    def decisions(self) -> list[np.ndarray]:
+        """The independent choices that make an arch, each [options, consecutive edges it fills]."""
+        return self._decisions()
+
+    def compose(self, picks: AnyArray) -> AnyArray:
+        """The archs that take option `picks[..., i]` of each decision i."""
+        xp = picks.__array_namespace__()
+        parts = [xp.asarray(options)[picks[..., i]] for i, options in enumerate(self.decisions)]
+        return xp.concatenate(parts, axis=-1).reshape(*picks.shape[:-1], *self.shape)
+
+    def picks(self, arch: AnyArray) -> list[AnyArray]:
+        """The inverse of `compose`, for one arch."""
+        flat, found = arch.ravel(), []
+        for options in self.decisions:
+            found.append((flat[: options.shape[1]] == options).all(axis=1).argmax())
+            flat = flat[options.shape[1] :]
+        return found
+
+    @property
     def size(self) -> int:
         """The number of archs, before equivalent and invalid ones are removed."""
+        return math.prod(map(len, self.decisions))
 
-    @abstractmethod
     def enumerate(self) -> np.ndarray:
         """All archs, [size, cells, edges]."""
+        counts = [len(options) for options in self.decisions]
+        return self.compose(np.indices(counts).reshape(len(counts), -1).T)
 
-    @abstractmethod
     def sample(self, key: Array, num: int) -> Array:
         """Uniform draws with replacement, [num, cells, edges]."""
+        counts = np.array([len(options) for options in self.decisions])
+        return self.compose(jax.random.randint(key, (num, len(counts)), 0, counts))
 
     @abstractmethod
     def neighbours(self, arch: Array) -> Array:

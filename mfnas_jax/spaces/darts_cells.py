@@ -1,7 +1,6 @@
 """The DARTS space: a normal and a reduction cell, whose nodes each sum two links."""
 
 import itertools
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -45,8 +44,11 @@ class DartsSpace(Space):
         return range(2, self.nodes + 2)
 
     @property
-    def size(self) -> int:
-        return math.prod(math.comb(node, 2) * len(self.real_ops) ** 2 for node in self.targets) ** 2
+    def outputs(self) -> range:
+        return self.targets
+
+    def _decisions(self) -> list[np.ndarray]:
+        return [self._node_choices(target) for target in self.targets] * self.num_cells
 
     def _node_choices(self, target: int) -> np.ndarray:
         """Every way to fill the edges into a node, [choices, target]."""
@@ -58,19 +60,6 @@ class DartsSpace(Space):
             ],
             np.int32,
         )
-
-    def enumerate(self) -> np.ndarray:
-        choices = [self._node_choices(target) for target in self.targets] * 2
-        picks = np.indices([len(rows) for rows in choices]).reshape(len(choices), -1)
-        parts = [rows[pick] for rows, pick in zip(choices, picks, strict=True)]
-        return np.concatenate(parts, axis=1).reshape(-1, *self.shape)
-
-    def sample(self, key: Array, num: int) -> Array:
-        choices = [self._node_choices(target) for target in self.targets]
-        counts = np.array([len(rows) for rows in choices])
-        picks = jax.random.randint(key, (num, 2, self.nodes), 0, counts)
-        parts = [jnp.asarray(rows)[picks[..., node]] for node, rows in enumerate(choices)]
-        return jnp.concatenate(parts, axis=-1)
 
     def _relink(self, arch: Array, link: Array, place: Array, op: Array) -> Array:
         """Replace one link, numbered over cells, nodes and a node's two links.

@@ -96,8 +96,11 @@ class ListedDomain:
     def mark(self, seen: Array, archs: Array) -> Array:
         return seen.at[self.index(archs)].set(True, mode="drop")
 
-    def is_free(self, seen: Array, archs: Array) -> Array:
-        return ~seen.at[self.index(archs)].get(mode="fill", fill_value=True)
+    def among(self, seen: Array, archs: Array) -> Pool:
+        """The given archs, as the list spells them. Those that it lacks are not free."""
+        ids = self.index(archs)
+        members = jnp.asarray(self.archs).at[ids].get(mode="clip")
+        return Pool(members, ids, ~seen.at[ids].get(mode="fill", fill_value=True))
 
     def pool(self, key: Array, seen: Array, generate: Callable[[Array], Array]) -> Pool:
         """The whole list; `generate` is not needed."""
@@ -145,12 +148,14 @@ class OpenDomain:
 
         return jax.lax.scan(add, seen, self._slots(archs))[0]
 
-    def is_free(self, seen: Array, archs: Array) -> Array:
+    def among(self, seen: Array, archs: Array) -> Pool:
+        """The given archs, in canonical form. Those that break a limit are not free."""
+        archs = self.space.canonical(archs)
         word, bits = self._slots(archs)
         free = self.space.is_valid(archs) & (seen[word] & bits != bits)
         for limit in self.limits:
-            free &= limit.admits(self.space, self.space.canonical(archs))
-        return free
+            free &= limit.admits(self.space, archs)
+        return Pool(archs, self._hashes(archs)[0], free)
 
     def pool(self, key: Array, seen: Array, generate: Callable[[Array], Array]) -> Pool:
         """The archs from `generate(key)`, each shrunk if it breaks a limit."""
@@ -159,7 +164,7 @@ class OpenDomain:
         for limit, limit_key in zip(self.limits, limit_keys, strict=True):
             keys = jax.random.split(limit_key, len(archs))
             archs = jax.vmap(partial(limit.shrink, self.space))(keys, archs)
-        return Pool(archs, self._hashes(archs)[0], self.is_free(seen, archs))
+        return self.among(seen, archs)
 
 
 def _scramble(words: Array) -> Array:

@@ -30,15 +30,11 @@ class NB201Space(Space):
         return range(1, self.nodes)
 
     @property
-    def size(self) -> int:
-        return int(len(self.ops) ** len(self.edges))
+    def outputs(self) -> range:
+        return self.targets[-1:]
 
-    def enumerate(self) -> np.ndarray:
-        grid = np.indices((len(self.ops),) * len(self.edges), np.int32)
-        return grid.reshape(len(self.edges), -1).T[:, None, :]
-
-    def sample(self, key: Array, num: int) -> Array:
-        return jax.random.randint(key, (num, *self.shape), 0, len(self.ops), jnp.int32)
+    def _decisions(self) -> list[np.ndarray]:
+        return [np.arange(len(self.ops), dtype=np.int32)[:, None]] * len(self.edges)
 
     def neighbours(self, arch: Array) -> Array:
         shifts = np.arange(1, max(2, len(self.ops)), dtype=np.int32)

@@ -16,12 +16,16 @@ _SIZES = ("params", "macs")
 _OPTIONAL = ("epochs", "test_accuracy", "train_seconds", *_SIZES)
 
 
+def with_standard_ops(space: Space) -> Space:
+    """A space in which a table's other rows can be read, with `space`'s operations first."""
+    return replace(space, ops=tuple(dict.fromkeys(space.ops + space.standard_ops)))
+
+
 def read_table(path: str | os.PathLike[str], space: Space | None = None) -> Table:
     """Read a CSV file, plain or gzipped. Rows with an operation left out of `space` are dropped."""
     space = space or nb201()
     sheet = read_sheet(Path(path), ("genotype", "valid_accuracy"), _OPTIONAL)
-    extra = tuple(op for op in space.standard_ops if op not in space.ops)
-    wider = replace(space, ops=space.ops + extra)
+    wider = with_standard_ops(space)
     archs, cell_of_row = _read_archs(sheet, wider)
     epochs, column_of_row = np.unique(_read_epochs(sheet), return_inverse=True)
     if len(archs) * len(epochs) > MAX_SCORES:

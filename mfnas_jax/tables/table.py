@@ -27,6 +27,7 @@ class Table:
     sizes: dict[str, np.ndarray] = field(default_factory=dict)  # "params", "macs": [rows]
     classes: int = 10
     image_size: int = 32
+    curves: bool = False  # the epochs are points of one run, so a promotion pays only the rest
 
     @cached_property
     def _rows(self) -> dict[bytes, int]:

@@ -71,6 +71,8 @@ def _resolve(config: TrainConfig) -> tuple[TrainConfig, Genotype, Recipe]:
         stored = folders.read_json(folder / folders.CONFIG)
         if not (folder / folders.RESULT).exists():
             raise InputError(f"the run in {folder} has not finished; its own command resumes it")
+        if stored.get("command") not in ("search", "train"):
+            raise InputError(f"{folder} is not the folder of a search")
         result = folders.read_json(folder / folders.RESULT)
         text = result.get("best", result)["genotype"]
         inherited: dict[str, Any] = {

@@ -65,7 +65,8 @@ class _Pass:
 
     def _backward_recipes(self, program: Program, batch: int) -> list[tuple[Any, Any]]:
         """For each instruction from the last: what sums its gradients, and what passes them on."""
-        arriving, recipes = Counter(self.outputs), []
+        arriving = Counter(self.outputs)
+        recipes: list[tuple[Any, Any]] = []
         for step in reversed(self.instructions):
             count, first = arriving[step.output], step.inputs[0]
             gather = (pieces.adder, self.dims[step.output], count) if count > 1 else None

@@ -1,0 +1,1 @@
+"""Many seeds of many strategies on one table."""

@@ -1,0 +1,69 @@
+"""REINFORCE (Williams, 1992), in the form that NAS-Bench-201 uses as a baseline."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfnas_jax.controllers.base import Controller, State, controller
+from mfnas_jax.controllers.selection import take_first
+from mfnas_jax.spaces import Domain, Space
+from mfnas_jax.spaces.domains import as_domain
+
+
+class Policy(NamedTuple):
+    logits: Array  # [cells * edges, ops]
+    optimizer: Any
+    average: Array  # of the rewards, and its weight: their ratio is the baseline
+    weight: Array
+
+
+def reinforce(space: Space | Domain, learning_rate: float = 0.01, decay: float = 0.9) -> Controller:
+    """Sample each decision from a softmax; take one Adam step a reward, less a moving average."""
+    import optax  # only this strategy needs it
+
+    domain = as_domain(space)
+    graph, adam = domain.space, optax.adam(learning_rate)
+
+    def log_chances(logits: Array) -> list[Array]:
+        """For each decision, of each option. An option's logit is the sum over its edges."""
+        chances, start = [], 0
+        for options in graph.decisions:
+            edges = start + jnp.arange(options.shape[1])
+            chances.append(jax.nn.log_softmax(logits[edges, options].sum(axis=1)))
+            start += options.shape[1]
+        return chances
+
+    def log_chance(logits: Array, arch: Array) -> Array:
+        taken = zip(log_chances(logits), graph.picks(arch), strict=True)
+        return jnp.stack([chances[pick] for chances, pick in taken]).sum()
+
+    def init(key: Array) -> Policy:
+        logits = jnp.zeros((graph.num_cells * len(graph.edges), len(graph.ops)), jnp.float32)
+        return Policy(logits, adam.init(logits), jnp.float32(0), jnp.float32(0))
+
+    def propose(key: Array, state: State, size: int, count: Array) -> Array:
+        draw_key, random_key = jax.random.split(key)
+        draws = jax.random.uniform(draw_key, (len(graph.decisions), 4 * size + 64, 1))
+        picks = [
+            (draw > jnp.cumsum(jnp.exp(chances))[:-1]).sum(axis=1)
+            for draw, chances in zip(draws, log_chances(state.model.logits), strict=True)
+        ]
+        archs = graph.compose(jnp.stack(picks, axis=1))
+        return take_first(domain, random_key, state.seen, archs, size, count)
+
+    def step(policy: Policy, trial: tuple[Array, Array]) -> tuple[Policy, None]:
+        arch, reward = trial
+        average = decay * policy.average + (1 - decay) * reward
+        weight = decay * policy.weight + (1 - decay)
+        advantage = jnp.where(policy.weight > 0, reward - average / weight, 0)
+        gradient = -advantage * jax.grad(log_chance)(policy.logits, arch)
+        updates, optimizer = adam.update(gradient, policy.optimizer)
+        new = Policy(policy.logits + updates, optimizer, average, weight)
+        return jax.tree.map(lambda a, b: jnp.where(jnp.isnan(reward), a, b), policy, new), None
+
+    def learn(state: State, archs: Array, rewards: Array, epochs: Array) -> Policy:
+        return jax.lax.scan(step, state.model, (archs, rewards))[0]
+
+    return controller(domain, init, propose, learn)

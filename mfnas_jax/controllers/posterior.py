@@ -1,0 +1,79 @@
+"""A Gaussian process over architectures, fitted to a fixed-size memory of trials."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfnas_jax.controllers.similarity import Views, kernel
+from mfnas_jax.spaces import BLANK, Space
+
+NOISE = 0.1
+
+
+class Memory(NamedTuple):
+    archs: Array  # [size, cells, edges], blank where unused
+    rewards: Array  # [size], -1 for a failed trial
+    epochs: Array  # [size]
+    ages: Array  # [size]
+
+    @classmethod
+    def empty(cls, space: Space, size: int) -> "Memory":
+        archs, zeros = jnp.full((size, *space.shape), BLANK, jnp.int32), jnp.zeros(size, jnp.int32)
+        return cls(archs, jnp.zeros(size, jnp.float32), zeros, zeros)
+
+    @property
+    def used(self) -> Array:
+        return self.archs[:, 0, 0] != BLANK
+
+    @property
+    def peers(self) -> Array:
+        """[size, size]: both are in use, and were trained for equally long."""
+        return self.used & self.used[:, None] & (self.epochs == self.epochs[:, None])
+
+    def scores(self) -> Array:
+        """Each reward's rank among its peers, with mean 0 and variance near 1.
+
+        Only order matters, and only at equal epochs, so a longer training earns nothing by itself.
+        """
+        peers, above = self.peers, jnp.sign(self.rewards[:, None] - self.rewards)
+        return 3**0.5 * jnp.sum(above * peers, axis=1) / jnp.maximum(peers.sum(axis=1), 1)
+
+    def add(self, archs: Array, rewards: Array, epochs: Array) -> "Memory":
+        """When it is full, the oldest trial outside the best quarter makes room."""
+
+        def one(memory: Memory, trial: Memory) -> tuple[Memory, None]:
+            older = memory._replace(ages=memory.ages + 1)
+            spare = jnp.where(memory.scores() < 3**0.5 / 2, older.ages, 0)
+            slot = jnp.where(memory.used.all(), spare.argmax(), memory.used.argmin())
+            added = jax.tree.map(lambda old, new: old.at[slot].set(new), older, trial)
+            blank = trial.archs[0, 0] == BLANK
+            return jax.tree.map(lambda old, new: jnp.where(blank, old, new), memory, added), None
+
+        trials = Memory(archs, jnp.nan_to_num(rewards, nan=-1), epochs, jnp.zeros_like(epochs))
+        return jax.lax.scan(one, self, trials)[0]
+
+
+class Posterior(NamedTuple):
+    views: Views  # of the memory
+    whitening: Array  # [size, size], the inverse Cholesky factor, zero for unused slots
+    weights: Array  # [size], whitened scores
+
+    def project(self, views: Views) -> Array:
+        """[size, num]. Times `weights` it is the mean; times itself, the variance lost."""
+        return jnp.matmul(self.whitening, kernel(self.views, views), precision="highest")
+
+
+def fit(memory: Memory, views: Views) -> Posterior:
+    """`views` are those of `memory.archs`."""
+    used, peers = memory.used, memory.peers
+    both = used & used[:, None]
+    # Later rounds rank a stronger field, so each epoch count has an unknown offset of its own;
+    # and a rank among few peers is a noisy one.
+    several = (both & ~peers).any()
+    noise = NOISE + several / jnp.maximum(peers.sum(axis=1), 1)
+    covariance = jnp.where(both, kernel(views, views) + several * peers, 0) + jnp.diag(noise)
+    factor = jnp.linalg.cholesky(covariance)
+    whitening = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(used)), lower=True) * both
+    return Posterior(views, whitening, whitening @ memory.scores())

@@ -1,0 +1,75 @@
+"""How alike two architectures are, judged by the structure of their flow networks.
+
+Operations are told apart only by position, never by name, and nothing here comes from a benchmark.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfnas_jax.spaces import Space
+from mfnas_jax.spaces.base import AnyArray
+
+Views = tuple[Array, ...]
+"""One feature matrix [num, features] for each way of looking at an arch."""
+
+
+def _views(space: Space, archs: AnyArray) -> list[AnyArray]:
+    xp, nodes = archs.__array_namespace__(), np.arange(space.targets[-1] + 1)
+    on_edge = (space.canonical(archs)[..., None] == np.arange(len(space.ops))).astype(np.float32)
+    ops = on_edge[..., space.real_ops]  # [num, cells, edges, ops]
+    leaves, enters = (
+        (ends[:, None] == nodes).astype(np.float32) for ends in np.array(space.edges).T
+    )
+    starts, ends = nodes < space.num_inputs, np.isin(nodes, space.outputs)
+
+    # The number of paths of each length from an input to each edge, and from it to an output.
+    present, follows = ops.sum(axis=-1), enters @ leaves.T
+    before, after = [present * (leaves @ starts)], [present * (enters @ ends)]
+    for _ in space.targets[1:]:
+        before.append(present * (before[-1] @ follows))
+        after.append(present * (after[-1] @ follows.T))
+    through = [sum(before[i] * after[n - i] for i in range(n + 1)) for n in range(len(before))]
+
+    def count(weights: list[AnyArray]) -> AnyArray:
+        return xp.swapaxes(xp.stack(weights, axis=-1), -1, -2) @ ops
+
+    pairs = xp.swapaxes(ops, -1, -2) @ (follows @ ops)
+    views = [
+        on_edge,  # which operation is on each edge
+        ops.sum(axis=-2),  # how many edges have each
+        count(through),  # how often each lies on input-to-output paths of each length
+        xp.concatenate([pairs, count([before[0], after[0]])], axis=-2),  # which follows which
+    ]
+    return [view.reshape(len(archs), -1) for view in views]
+
+
+class Similarity(NamedTuple):
+    """A Gaussian kernel on each view, scaled so that two random archs are at distance 1."""
+
+    space: Space
+    scales: tuple[float, ...]
+
+    @classmethod
+    def over(cls, space: Space) -> "Similarity":
+        counts = [len(options) for options in space.decisions]
+        archs = space.compose(np.random.RandomState(0).randint(counts, size=(4096, len(counts))))
+        spreads = [
+            2 * view.var(axis=0).sum() for view in _views(space, archs[space.is_valid(archs)])
+        ]
+        return cls(space, tuple(float(spread or 1) ** -0.5 for spread in spreads))
+
+    def views(self, archs: AnyArray) -> Views:
+        scaled = zip(_views(self.space, archs), self.scales, strict=True)
+        return tuple((view * scale).astype(np.float32) for view, scale in scaled)
+
+
+def kernel(left: Views, right: Views) -> Array:
+    """[left, right], 1 for the same network."""
+    total = jnp.zeros(())
+    for a, b in zip(left, right, strict=True):
+        product = jnp.matmul(a, b.T, precision="highest")
+        total += jnp.exp(2 * product - (a * a).sum(axis=1)[:, None] - (b * b).sum(axis=1))
+    return total / len(left)

@@ -1,0 +1,183 @@
+"""This package's controllers as an Optuna sampler. Needs the `optuna` extra."""
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from optuna import Study, Trial
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, TPESampler
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from mfnas_jax.errors import InputError
+from mfnas_jax.runs.config import SearchConfig
+from mfnas_jax.runs.loop import round_key
+from mfnas_jax.runs.strategies import build_controller, build_schedule
+from mfnas_jax.spaces import BLANK, Genotype, Space, whole
+
+
+def _choices(space: Space) -> list[tuple[str, ...]]:
+    """Each decision's options as text: an operation, or a DARTS node's two links."""
+
+    def label(option: np.ndarray) -> str:
+        if len(option) == 1:
+            return space.ops[option[0]]
+        return "|".join(f"{space.ops[op]}~{i}" for i, op in enumerate(option) if op != space.none)
+
+    return [tuple(map(label, options)) for options in space.decisions]
+
+
+def _default_names(space: Space) -> list[str]:
+    if space.name == "nb201":
+        return [f"edge_{source}_{target}" for source, target in space.edges]
+    return [f"{cell}_{node}" for cell in ("normal", "reduce") for node in space.targets]
+
+
+def _value(trial: FrozenTrial) -> float:
+    """NaN for a trial that failed, was pruned or has not finished."""
+    value = trial.value if trial.state == TrialState.COMPLETE else None
+    return value if value is not None and math.isfinite(value) else math.nan
+
+
+def suggest_genotype(trial: Trial, space: Space) -> Genotype:
+    """Suggest a whole genotype as categorical parameters, under any sampler."""
+    named = zip(_default_names(space), _choices(space), strict=True)
+    picks = [choices.index(trial.suggest_categorical(name, choices)) for name, choices in named]
+    return space.decode(space.compose(np.array(picks)))
+
+
+class MFNASSampler(BaseSampler):
+    """Chooses a cell's parameters with a controller, and any others with `other_sampler` (TPE).
+
+    `params` names the study's own categorical parameters, one for each of `space.edges` in order,
+    whose choices are the space's operations; leave it out with `suggest_genotype`. The sampler
+    learns from every finished trial of the study, earlier ones included, in either direction.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        strategy: str = "mfnas-bayes",
+        *,
+        params: Sequence[str] | None = None,
+        seed: int | None = None,
+        other_sampler: BaseSampler | None = None,
+    ) -> None:
+        names = list(params or _default_names(space))
+        if len(set(names)) != len(space.decisions):
+            raise InputError(f"params needs {len(space.decisions)} different names, not {names}")
+        self._space, self._strategy = space, strategy
+        self._choices = dict(zip(names, _choices(space), strict=True))
+        self._seed = np.uint32(np.random.default_rng(seed).integers(2**32))
+        self._other = other_sampler or TPESampler(seed=seed)
+        self._start()
+
+    def _start(self) -> None:
+        config = SearchConfig(strategy=self._strategy, parallel=1)
+        # Only mfnas has a schedule, for epsilon; the budget sets how much mfnas-bayes remembers.
+        config = config if self._strategy == "mfnas" else replace(config, budget=128)
+        schedule = build_schedule(config, [None], available=2**62)
+        self._controller = build_controller(self._strategy, whole(self._space), schedule)
+        self._state = self._controller.init(round_key(self._seed, -1))
+        self._told: set[int] = set()
+        self._proposals: dict[int, dict[str, str]] = {}
+        self._range = (0.0, 1.0)
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled functions cannot be pickled, and the study holds all that was learned."""
+        return {
+            name: vars(self)[name]
+            for name in ("_space", "_strategy", "_choices", "_seed", "_other")
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    def reseed_rng(self) -> None:
+        self._other.reseed_rng()
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, Any]:
+        # Answering parameter by parameter lets a study list its choices in any order.
+        return {}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: Any
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        if param_name in self._choices:
+            with self._lock:
+                if trial.number not in self._proposals:
+                    self._proposals[trial.number] = self._propose(study, trial)
+            if proposal := self._proposals[trial.number]:
+                if proposal[param_name] not in getattr(param_distribution, "choices", ()):
+                    raise InputError(f"{param_name} must offer all of the space's operations")
+                return proposal[param_name]
+        return self._other.sample_independent(study, trial, param_name, param_distribution)
+
+    def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Any) -> None:
+        self._proposals.pop(trial.number, None)
+        if state == TrialState.COMPLETE and self._arch(trial) is None:
+            raise InputError(
+                f"the trial has parameters {', '.join(trial.params)}; the sampler expects "
+                f"{', '.join(self._choices)}"
+            )
+
+    def _arch(self, trial: FrozenTrial) -> Any:
+        """[1, cells, edges], or None if the trial does not describe a cell of the space."""
+        try:
+            picks = [choices.index(trial.params[name]) for name, choices in self._choices.items()]
+        except (KeyError, ValueError):
+            return None
+        return self._space.compose(np.array([picks]))
+
+    def _catch_up(self, study: Study) -> None:
+        trials = study.get_trials(deepcopy=False)
+        values = [value for value in map(_value, trials) if not math.isnan(value)]
+        low, high = min(values, default=0), max(values, default=1)
+        if low < self._range[0] or high > self._range[1]:
+            # Rewards lie in [0, 1], so widen the scale, with room to spare, and learn afresh.
+            margin = (high - low) or abs(high)
+            self._range, self._told = (low - margin, high + margin), set()
+            self._state = self._state._replace(
+                model=self._controller.init(round_key(self._seed, -1)).model
+            )
+        low, high = self._range
+        for trial in trials:
+            if trial.number in self._told or (arch := self._arch(trial)) is None:
+                continue
+            if not trial.state.is_finished():  # perhaps in another process
+                self._state = self._state._replace(
+                    seen=self._controller.domain.mark(self._state.seen, arch)
+                )
+                continue
+            reward = (_value(trial) - low) / (high - low)
+            reward = reward if study.direction == StudyDirection.MAXIMIZE else 1 - reward
+            self._state = self._controller.tell(self._state, arch, np.array([reward], np.float32))
+            self._told.add(trial.number)
+
+    def _propose(self, study: Study, trial: FrozenTrial) -> dict[str, str]:
+        if len(study.directions) > 1:
+            raise InputError("MFNASSampler optimises one objective")
+        self._catch_up(study)
+        state = self._state._replace(asks=jnp.int32(trial.number))
+        archs, self._state = self._controller.ask(round_key(self._seed, trial.number), state, 1)
+        arch = np.asarray(archs)[0]
+        if arch[0, 0] == BLANK:
+            return {}  # every network has been tried, so the other sampler takes over
+        picks = zip(self._choices.items(), self._space.picks(arch), strict=True)
+        return {name: choices[pick] for (name, choices), pick in picks}

@@ -1,0 +1,56 @@
+"""What ships beside the code: the documentation's examples, the configurations and the wheel."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from mfnas_jax.__main__ import COMMANDS
+from mfnas_jax.comparison.standings import CompareConfig
+from mfnas_jax.runs.config import SearchConfig
+from mfnas_jax.settings import load_settings
+from mfnas_jax.training.final import TrainConfig
+
+ROOT = Path(__file__).parent.parent
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+@pytest.mark.slow
+def test_the_documented_examples_run(python):
+    export = "from mfnas_jax.export import main; main(['model', '--out', 'runs/model/export'])"
+    blocks = [*python_blocks("README.md"), *python_blocks("docs/python.md"), export]
+    assert "(4, 6) (4, 2, 14, 8)" in python(
+        "-c", "\n".join(blocks + python_blocks("docs/commands.md"))
+    )
+
+
+def test_the_notebook_runs(python):
+    cells = json.loads((ROOT / "notebooks" / "flow_controller.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert "round 4" in python("-c", code)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
+def test_a_configuration_suits_the_command_in_its_header(path):
+    command, named = re.search(r"mfnas_jax\.(\w+) --config (\S+)", path.read_text()).groups()
+    kind = {"search": SearchConfig, "train": TrainConfig, "compare": CompareConfig}[command]
+    assert ROOT / named == path
+    assert load_settings(kind, {"config": path}) != kind()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(command, python):
+    assert f"usage: mfnas {command}" in python("-m", "mfnas_jax", command, "--help")
+
+
+@pytest.mark.slow
+def test_the_wheel_runs_outside_the_checkout(python, tmp_path):
+    install = ["-m", "pip", "install", "-q", "--no-deps", "--target", "site", ROOT]
+    python(*install)
+    script = "import mfnas_jax.search as s; print(s.__file__); s.main([])"
+    output = python("-c", script, PYTHONPATH=str(tmp_path / "site"))
+    assert str(tmp_path / "site") in output and "Best cell" in output

@@ -1,0 +1,209 @@
+"""What is particular to each strategy beyond the paper's."""
+
+import pickle
+import zlib
+from collections import Counter
+
+import jax
+import numpy as np
+import optuna
+import pytest
+
+import mfnas_jax as mf
+from mfnas_jax import controllers
+from mfnas_jax.controllers.posterior import NOISE, Memory, fit
+from mfnas_jax.controllers.similarity import Similarity, kernel
+from mfnas_jax.optuna_sampler import MFNASSampler, suggest_genotype
+from mfnas_jax.spaces import darts, nb201
+
+KEY = jax.random.key(0)
+DENSE = nb201(("a", "b", "c"))  # without `none`, so no two spellings are one network
+
+
+def hashed(genotype):
+    return zlib.crc32(str(genotype).encode()) / 2**32
+
+
+def table_objective(name="cifar10"):
+    table = mf.tables.builtin_table(name)
+    return lambda genotype: table.valid_accuracy[table.row(genotype), 0]
+
+
+def distance(a, b):
+    return sum(x != y for x, y in zip(a.genotype.ops, b.genotype.ops, strict=True))
+
+
+def test_the_posterior_is_the_textbook_one():
+    space = nb201()
+    similarity, archs = Similarity.over(space), np.asarray(space.sample(KEY, 30))
+    rewards = np.random.default_rng(0).random(12)
+    memory = Memory.empty(space, 16).add(archs[:12], rewards, np.zeros(12, np.int32))
+    posterior = fit(memory, similarity.views(memory.archs))
+    projected = posterior.project(similarity.views(archs[12:]))
+
+    full = np.asarray(kernel(*[similarity.views(archs)] * 2), float)
+    scores = (rewards.argsort().argsort() - 5.5) * 12**0.5 / 12
+    solved = np.linalg.solve(full[:12, :12] + NOISE * np.eye(12), full[:12, 12:])
+    np.testing.assert_allclose(posterior.weights @ projected, scores @ solved, atol=1e-4)
+    np.testing.assert_allclose(projected.T @ projected, full[12:, :12] @ solved, atol=1e-4)
+
+
+def test_a_full_memory_keeps_the_best_and_the_latest():
+    space, rewards = nb201(), np.random.default_rng(0).random(100).astype("f")
+    memory = Memory.empty(space, 16).add(space.sample(KEY, 100), rewards, np.zeros(100, np.int32))
+    assert {*np.sort(rewards)[-3:], *rewards[-8:]} <= set(np.asarray(memory.rewards))
+
+
+def test_renaming_the_operations_changes_nothing():
+    space, renamed, score = nb201(), nb201(("none", "w", "x", "y", "z")), table_objective()
+    first = mf.optimize(score, space, strategy="mfnas-bayes", budget=30)
+    second = mf.optimize(
+        lambda g: score(space.decode(renamed.encode(g))), renamed, strategy="mfnas-bayes", budget=30
+    )
+    assert [t.valid_accuracy for t in first.trials] == [t.valid_accuracy for t in second.trials]
+
+
+def test_a_longer_training_is_not_taken_for_a_better_cell():
+    score = table_objective()
+    flat, rising = (
+        mf.optimize(
+            lambda g, epochs, s=slope: score(g) / 2 + s * epochs, strategy="mfnas-bayes", promote=0
+        )
+        for slope in (0, 1 / 160)
+    )
+    assert [t.genotype for t in flat.trials] == [t.genotype for t in rising.trials]
+
+
+def test_a_batch_spreads_out(monkeypatch):
+    space, score = nb201(), table_objective()
+    told = np.asarray(space.sample(KEY, 30))
+
+    def likeness():
+        controller = controllers.mfnas_bayes(space, memory=32)
+        state = controller.tell(controller.init(KEY), told, [score(space.decode(a)) for a in told])
+        return kernel(*[Similarity.over(space).views(controller.ask(KEY, state, 10)[0])] * 2).mean()
+
+    spread = likeness()
+    monkeypatch.setattr(controllers.bayes, "NOISE", 1e9)  # a pick then settles nothing
+    assert spread < likeness() - 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("table", "most"), [("cifar10", 0.08), ("cifar100", 0.25), ("imagenet16-120", 0.20)]
+)
+def test_bayes_regret_on_the_real_benchmark(table, most):
+    results = [mf.run_search(table=table, strategy="mfnas-bayes", seed=seed) for seed in range(50)]
+    assert 100 * np.mean([r.standing.table_best - r.best.valid_accuracy for r in results]) <= most
+
+
+def test_evolution_mutates_one_of_the_latest_twenty():
+    trials = mf.optimize(hashed, nb201("abcde"), strategy="evolution", budget=120).trials
+    parents = []
+    for child in trials[20:]:
+        alive = trials[child.number - 20 : child.number]
+        parent = max((t for t in alive if distance(t, child) == 1), key=lambda t: t.reward)
+        parents.append(sum(t.reward > parent.reward for t in alive))
+    assert np.mean(parents) < 3  # the best of ten draws has 1.4 of the twenty above it
+
+
+def test_local_search_equals_a_plain_hill_climb():
+    trials = mf.optimize(hashed, DENSE, strategy="local-search", budget=150).trials
+    done, centre, best, restarts = [], None, None, 0
+    for trial in trials:
+        if centre is None:
+            centre = best = trial
+            restarts += 1
+        else:
+            assert distance(trial, centre) == 1
+            best = max(best, trial, key=lambda t: t.reward)
+        done.append(trial)
+        while centre and sum(distance(t, centre) == 1 for t in done) == 12:
+            centre = None if best is centre else best
+    assert restarts > 2
+
+
+@pytest.mark.parametrize("space", [nb201("abcde"), darts("abcde", 2)])
+def test_reinforce_learns_the_operation_that_pays(space):
+    def share(genotype):
+        return genotype.ops.count("c") / len(genotype.ops)
+
+    rewards = [t.reward for t in mf.optimize(share, space, strategy="reinforce", budget=400).trials]
+    assert np.mean(rewards[-100:]) > np.mean(rewards[:100]) + 0.1
+
+
+def test_hyperband_runs_the_published_brackets():
+    trials = mf.optimize(
+        lambda g, epochs: hashed(g) * epochs / 81, strategy="hyperband", epochs=81, budget=69
+    ).trials
+    rungs = Counter((trial.round, trial.epochs) for trial in trials)
+    assert [(count, epochs) for (_, epochs), count in rungs.items()] == [
+        *[(27, 3), (9, 9), (3, 27), (1, 81)],
+        *[(12, 9), (4, 27), (1, 81)],
+        *[(6, 27), (2, 81)],
+        (4, 81),
+    ]
+    leaders = sorted(trials[40:52], key=lambda trial: -trial.reward)[:4]
+    assert [t.genotype for t in trials[52:56]] == [t.genotype for t in leaders]
+    with pytest.raises(mf.InputError, match="two or more epoch counts"):
+        mf.run_search(strategy="hyperband")
+
+
+@pytest.mark.parametrize(
+    "strategy", ["mfnas-bayes", "evolution", "local-search", "reinforce", "hyperband"]
+)
+def test_every_strategy_resumes(strategy, tmp_path):
+    def objective(genotype, epochs):
+        return hashed(genotype) * epochs / 80
+
+    settings = {"strategy": strategy, "budget": 45, "parallel": 2, "out": "run"}
+    whole, journal = mf.optimize(objective, DENSE, **settings), tmp_path / "run" / "trials.jsonl"
+    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:31]))
+    assert mf.optimize(objective, DENSE, **settings) == whole
+
+
+def test_the_pareto_front_and_a_limit_on_macs():
+    result = mf.run_search(max_macs=60_000_000)
+    assert max(trial.macs for trial in result.trials) <= 60_000_000
+
+    def beaten(t):
+        return any(o.params <= t.params and o.reward > t.reward for o in result.trials)
+
+    assert {t.genotype for t in result.pareto()} == {
+        t.genotype for t in result.trials if not beaten(t)
+    }
+
+
+def test_the_optuna_sampler_joins_an_existing_study():
+    space, score = nb201(), table_objective()
+    names = [f"op{i}" for i in range(6)]
+
+    def error(trial):
+        ops = [trial.suggest_categorical(name, sorted(space.ops)) for name in names]
+        trial.suggest_float("unrelated", 0, 1)
+        genotype = space.decode(space.canonical(np.array([[space.ops.index(op) for op in ops]])))
+        trial.set_user_attr("genotype", str(genotype))
+        return 100 - 100 * score(genotype)
+
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(error, n_trials=10)
+    study.sampler = MFNASSampler(space, params=names, seed=0)
+    study.optimize(error, n_trials=25)
+    study.sampler = pickle.loads(pickle.dumps(study.sampler))
+    study.optimize(error, n_trials=30, n_jobs=2)
+    assert len({trial.user_attrs["genotype"] for trial in study.trials}) == 65
+    assert study.best_value < 100 - 91.3  # random search expects 91.01
+
+    study.sampler = MFNASSampler(space)
+    with pytest.raises(mf.InputError, match="expects edge_0_1"):
+        study.optimize(error, n_trials=1)
+
+
+def test_the_optuna_sampler_suggests_darts_genotypes():
+    space = darts()
+    study = optuna.create_study(direction="maximize", sampler=MFNASSampler(space, "mfnas", seed=0))
+    study.optimize(
+        lambda trial: suggest_genotype(trial, space).ops.count("skip_connect") / 16, n_trials=65
+    )
+    values = [trial.value for trial in study.trials]
+    assert np.mean(values[50:]) > np.mean(values[:30]) + 0.08
