@@ -95,7 +95,7 @@ if __name__ == "__main__":
         splits.MEMORY_SHARE = 0
         print(f"waiting for data, streamed: {waiting_share(load(medium)):.1%}")
         model = Path(scratch, "model")
-        mf.fit("resnet", small, epochs=1, image_size=32, out=model)
+        mf.fit("resnet", small, epochs=1, image_size=32, out=model, verbose=False)
         print(f"predict one image: {command('predict', model, small / '0' / '0.jpg'):.1f} s")
         print(f"predict 2000 images: {command('predict', model, medium):.1f} s")
         print(f"export: {command('export', model):.1f} s")

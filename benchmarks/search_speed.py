@@ -44,7 +44,12 @@ def ours(args) -> dict:
     training.train = timed
     x, y = synthetic(args)
     data = {"train_x": x, "train_y": y, "valid_x": x, "valid_y": y, "test_x": x, "test_y": y}
-    settings = {"candidates": args.candidates, "epochs": args.epochs, "batch_size": args.batch}
+    settings = {
+        "candidates": args.candidates,
+        "epochs": args.epochs,
+        "batch_size": args.batch,
+        "verbose": False,
+    }
     result = mf.run_search(args.space, data=data, strategy="random", seed=args.seed, **settings)
     assert all(trial.status == "ok" for trial in result.trials)
     Path(args.scratch, "cells").write_text("\n".join(str(t.genotype) for t in result.trials))

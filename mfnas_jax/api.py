@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mfnas_jax.display import say, silent
 from mfnas_jax.errors import InputError
+from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.reporting.console import watch
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.runs.execution import execute
@@ -40,18 +41,21 @@ def optimize(
 
 
 def run_search(
-    space: str | Space | None = None, *, verbose: bool = False, **settings: Any
+    space: str | Space | None = None, *, verbose: bool | None = None, **settings: Any
 ) -> Result:
     """The `search` command as a function. Only `out` leaves anything on disk.
 
     `data` may also be `(images, labels)`, or a mapping with the keys of a `.npz` file.
     """
     arrays = _take_arrays(settings)
-    return _run(plan_search(_config(space, settings), arrays), verbose)
+    plan = plan_search(_config(space, settings), arrays)
+    return _run(
+        plan, not isinstance(plan.evaluator, TableEvaluator) if verbose is None else verbose
+    )
 
 
 def fit(
-    genotype: Any = None, data: Any = None, *, verbose: bool = False, **settings: Any
+    genotype: Any = None, data: Any = None, *, verbose: bool = True, **settings: Any
 ) -> "Model":
     """The `train` command as a function. `genotype` may also be a `Genotype` or a `Result`."""
     from mfnas_jax.training.final import TrainConfig, prepare, train_model

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+import mfnas_jax as mf
 from mfnas_jax.models.blueprints import Skeleton, blueprint
 from mfnas_jax.recipes import RECIPES
 from mfnas_jax.spaces import DartsGenotype, darts, parse_genotype
@@ -50,9 +51,9 @@ def error(ours, theirs):
     return np.linalg.norm(np.asarray(ours) - theirs) / np.linalg.norm(theirs)
 
 
-def errors(case, task, engine, seed, monkeypatch):
+def errors(genotype, skeleton, task, engine, seed, monkeypatch):
     """Relative errors over three steps from the same weights."""
-    (genotype, skeleton, _), recipe, layout = CASES[case], task.recipe, task.layout
+    recipe, layout = task.recipe, task.layout
     generator, found = np.random.default_rng(seed), {}
     torch.manual_seed(seed)
     network = reference.reference_network(genotype, skeleton).double()
@@ -89,9 +90,26 @@ def errors(case, task, engine, seed, monkeypatch):
     params, stats = layout.flatten(reference.reference_weights(network, layout))
     found["three steps"] = error(now.params - start, params - start)
     found["logits"] = error(engine.logits(state, images), network.eval()(x)[1].detach().numpy())
-    if case != "dead edges":  # edges that nothing reads are not run, so gather no statistics
+    space = getattr(mf.spaces, genotype.space)()
+    arch = space.encode(genotype)
+    if (space.canonical(arch) == arch).all():  # edges that nothing reads gather no statistics
         found["stats"] = error(now.stats, stats)
     return found
+
+
+def check(genotype, skeleton, recipe_name, engine, monkeypatch):
+    """Rounding sometimes puts a ReLU's input on the other side of zero, and the gradient jumps.
+
+    That depends on the draw and on the processor, whereas a mistake shows in every draw. So the
+    loss, which is continuous, must always agree, and all the rest must agree in one draw of eight.
+    """
+    plain = {"cutout": 0, "imagenet": False}  # with draws of one half, nothing is augmented
+    recipe = replace(RECIPES[recipe_name], batch_size=BATCH, learning_rate=RATE, **plain)
+    task = Task(blueprint(genotype, skeleton), recipe, Normalisation((120,) * 3, (60,) * 3))
+    built = ENGINES[engine](task)
+    draws = [errors(genotype, skeleton, task, built, seed, monkeypatch) for seed in range(8)]
+    assert all(found["loss"] < TOLERANCES["loss"] for found in draws), draws
+    assert any(all(found[name] < TOLERANCES[name] for name in found) for found in draws), draws
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -99,16 +117,14 @@ def errors(case, task, engine, seed, monkeypatch):
     "case", ["nb201", "dead edges", "darts", pytest.param("imagenet", marks=pytest.mark.slow)]
 )
 def test_logits_gradients_and_three_steps(case, engine, monkeypatch):
-    """Rounding sometimes puts a ReLU's input on the other side of zero, and the gradient jumps.
+    check(*CASES[case], engine, monkeypatch)
 
-    That depends on the draw and on the processor, whereas a mistake shows in every draw. So the
-    loss, which is continuous, must always agree, and all the rest must agree in one draw of eight.
-    """
-    genotype, skeleton, recipe_name = CASES[case]
-    plain = {"cutout": 0, "imagenet": False}  # with draws of one half, nothing is augmented
-    recipe = replace(RECIPES[recipe_name], batch_size=BATCH, learning_rate=RATE, **plain)
-    task = Task(blueprint(genotype, skeleton), recipe, Normalisation((120,) * 3, (60,) * 3))
-    built = ENGINES[engine](task)
-    draws = [errors(case, task, built, seed, monkeypatch) for seed in range(8)]
-    assert all(found["loss"] < TOLERANCES["loss"] for found in draws), draws
-    assert any(all(found[name] < TOLERANCES[name] for name in found) for found in draws), draws
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("nb201", 25), pytest.param("darts", 4, marks=pytest.mark.slow)]
+)
+def test_the_pieces_of_random_cells_are_wired_rightly(name, count, monkeypatch):
+    space, (_, skeleton, recipe_name) = getattr(mf.spaces, name)(), CASES[name]
+    archs = np.asarray(space.sample(jax.random.key(0), count))
+    for arch in archs[space.is_valid(archs)]:
+        check(space.decode(arch), skeleton, recipe_name, "piecewise", monkeypatch)

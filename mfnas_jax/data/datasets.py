@@ -80,7 +80,7 @@ class Dataset:
     image_shape: Shape
 
     def identity(self) -> dict[str, Any]:
-        """What a run folder records. It covers the images that are learned from, and no others."""
+        """What a run folder records. It does not open a test split."""
         content = "-".join(f"{source.digest()}/{len(taken)}" for source, taken in self.learning)
         return {"data_content": content, "image_shape": self.image_shape}
 

@@ -1,6 +1,8 @@
 """Orbax checkpoints of one training, of which only the latest is kept."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -26,7 +28,18 @@ class Checkpoints:
     def save(self, state: TrainState, losses: list[float]) -> None:
         """`losses` has one entry an epoch, so its length is the position in the data."""
         tree = {"format": np.array([FORMAT]), "losses": np.array(losses), **state._asdict()}
-        self._manager.save(len(losses), args=ocp.args.StandardSave(tree))
+        with self._writing():
+            self._manager.save(len(losses), args=ocp.args.StandardSave(tree))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """TensorStore reports a full disk as a ValueError, which would pass for a bad candidate."""
+        try:
+            yield
+        except Exception as error:
+            raise OSError(
+                f"cannot write a checkpoint in {self._folder}: {one_line(error)}"
+            ) from error
 
     def restore(self) -> tuple[TrainState, list[float]] | None:
         if (epoch := self._manager.latest_step()) is None:
@@ -50,4 +63,5 @@ class Checkpoints:
         error: BaseException | None,
         at: TracebackType | None,
     ) -> None:
-        self._manager.close()
+        with self._writing():
+            self._manager.close()

@@ -156,6 +156,8 @@ def train_model(training: Training, folder: Path, say: Callable[[str], None]) ->
         _summary(training.genotype, training.skeleton, training.recipe),
     )
     identity = {"command": "train", **summary, "seed": config.seed, **training.dataset.identity()}
+    if training.test:
+        identity["test_content"] = training.test.parts[0][0].digest()
     with folders.claim(folder, identity, config.notes()):
         if not (folder / folders.RESULT).exists():
             say(f"Training {summary['params']:,} parameters on {training.dataset.catalog.name}")
