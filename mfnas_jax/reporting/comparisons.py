@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 from mfnas_jax import folders
 from mfnas_jax.comparison.standings import CompareConfig, Entry, Spread
@@ -48,6 +49,7 @@ def plot_regret(entries: Sequence[Entry], title: str, in_seconds: bool) -> Figur
         axes.plot(costs, mean, label=entry.strategy)
         axes.fill_between(costs, np.maximum(mean - interval, 0), mean + interval, alpha=0.2)
     axes.set_yscale("symlog", linthresh=0.1, linscale=0.5)
+    axes.yaxis.set_major_locator(FixedLocator([0, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50]))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="simulated training hours" if in_seconds else "trials", ylim=(0, None))
     axes.set_ylabel("validation regret (points)")

@@ -114,7 +114,9 @@ def _plan_training(config: SearchConfig, data: Any) -> Plan:
     # Imported here, so that a table search starts without the training libraries.
     from mfnas_jax.data.datasets import open_dataset
     from mfnas_jax.evaluators.training import TrainingEvaluator
+    from mfnas_jax.training.allocator import prepare_for_cpu_training
 
+    prepare_for_cpu_training()
     epochs = round_epochs(config)
     for op in config.build_space().ops:
         if op not in OPERATIONS:

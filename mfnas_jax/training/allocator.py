@@ -1,6 +1,7 @@
 """Have the C library keep freed memory."""
 
 import ctypes
+import importlib.util
 import platform
 from functools import cache
 
@@ -22,3 +23,12 @@ def keep_freed_memory() -> None:
             (_ARENA_MAX, 1),
         ):
             mallopt(option, value)
+
+
+def prepare_for_cpu_training() -> None:
+    """Call before JAX starts its threads: each that is already running keeps a heap of its own.
+
+    Asking JAX for its devices would start them, so this goes by the plug-ins that are installed.
+    """
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        keep_freed_memory()

@@ -17,6 +17,7 @@ from mfnas_jax.models.size import network_size
 from mfnas_jax.recipes import Recipe, TrainingSettings
 from mfnas_jax.settings import Count, setting
 from mfnas_jax.spaces import PRESETS, Genotype, parse_genotype
+from mfnas_jax.training.allocator import prepare_for_cpu_training
 from mfnas_jax.training.augment import Normalisation
 from mfnas_jax.training.engines import build_engine
 from mfnas_jax.training.evaluation import accuracy
@@ -139,6 +140,7 @@ def dry_run(config: TrainConfig) -> dict[str, Any]:
 def prepare(config: TrainConfig, arrays: Any = None) -> Training:
     """Read every image, so that a fault shows before training starts."""
     config, genotype, recipe = _resolve(config)
+    prepare_for_cpu_training()
     blueprint(genotype, Skeleton(cells=3))  # an unknown operation shows before a long load
     data = (config.data or "cifar10") if arrays is None else arrays
     dataset = open_dataset(data, config.side(recipe), config.held_out)
