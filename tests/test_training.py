@@ -127,6 +127,17 @@ def test_diverging_and_oversized_candidates_fail_alone(stripes, monkeypatch):
     assert "GiB" in trials[0].error and "diverged" in trials[1].error and trials[2].status == "ok"
 
 
+def test_a_full_disk_stops_the_search_and_blames_no_candidate(stripes, monkeypatch):
+    def full(*args, **kwargs):
+        raise ValueError("RESOURCE_EXHAUSTED: No space left on device")
+
+    settings = {"data": stripes(80), "candidates": 2, "epochs": 1, "out": "run", **SMALL}
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
+        patch.setattr("orbax.checkpoint.CheckpointManager.save", full)
+        mf.run_search(**settings)
+    assert [trial.status for trial in mf.run_search(**settings).trials] == ["ok", "ok"]
+
+
 def test_train_takes_its_cell_and_data_from_a_search(stripes, capsys, refused):
     x, y = stripes(80)
     np.savez("d.npz", x=x, y=y)

@@ -1,8 +1,7 @@
 """Orbax checkpoints of one training, of which only the latest is kept."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -22,24 +21,25 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        # A thread of our own, so that Ctrl-C never lands in the middle of Orbax's start of a save.
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[bool] | None = None
 
     def save(self, state: TrainState, losses: list[float]) -> None:
         """`losses` has one entry an epoch, so its length is the position in the data."""
+        self._finish()
         tree = {"format": np.array([FORMAT]), "losses": np.array(losses), **state._asdict()}
-        with self._writing():
-            self._manager.save(len(losses), args=ocp.args.StandardSave(tree))
+        arguments = ocp.args.StandardSave(tree)
+        self._writing = self._writer.submit(self._manager.save, len(losses), args=arguments)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """TensorStore reports a full disk as a ValueError, which would pass for a bad candidate."""
-        try:
-            yield
-        except Exception as error:
-            raise OSError(
-                f"cannot write a checkpoint in {self._folder}: {one_line(error)}"
-            ) from error
+    def _finish(self) -> None:
+        # TensorStore reports a full disk as a ValueError, which would pass for a bad candidate.
+        if self._writing and (error := self._writing.exception()):
+            raise OSError(f"cannot write a checkpoint in {self._folder}: {one_line(error)}")
 
     def restore(self) -> tuple[TrainState, list[float]] | None:
         if (epoch := self._manager.latest_step()) is None:
@@ -63,5 +63,6 @@ class Checkpoints:
         error: BaseException | None,
         at: TracebackType | None,
     ) -> None:
-        with self._writing():
-            self._manager.close()
+        self._writer.shutdown()
+        self._manager.close()
+        self._finish()
