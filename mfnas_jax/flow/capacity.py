@@ -1,5 +1,6 @@
 """The capacity matrix, [cells, edges, ops] in float32, and its update (Eq. 6)."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,7 +18,9 @@ def update_capacity(space: Space, capacity: Array, archs: Array, rewards: Array)
     A NaN reward, which marks a failed trial, changes nothing.
     """
     rewards = jnp.asarray(rewards, jnp.float32)
-    level = jnp.where(jnp.isnan(rewards), 0, jnp.exp(-jnp.square(1 - rewards)))
+    # One at a time: a vectorised exp can round differently by position, and equal rewards must tie.
+    level = jax.lax.map(lambda reward: jnp.exp(-jnp.square(1 - reward)), rewards)
+    level = jnp.where(jnp.isnan(rewards), 0, level)
     live = space.canonical(jnp.asarray(archs))[..., None]
     used = (live == jnp.arange(len(space.ops))) & (live != space.none)
     return jnp.maximum(capacity, jnp.max(used * level[:, None, None, None], axis=0, initial=0))
