@@ -17,7 +17,7 @@ COMMANDS = {
 
 
 def main() -> int:
-    name, *argv = sys.argv[1:] or ["--help"]
+    name = sys.argv.pop(1) if sys.argv[1:] else "--help"
     if name in ("-h", "--help"):
         print("usage: mfnas COMMAND [--help] ...\n")
         print("\n".join(f"  {command:<14}{text}" for command, text in COMMANDS.items()))
@@ -26,7 +26,7 @@ def main() -> int:
     if module not in COMMANDS:
         say(f"error: {unknown('command', name, COMMANDS)}")
         return 2
-    return int(importlib.import_module(f"mfnas_jax.{module}").main(argv))
+    return int(importlib.import_module(f"mfnas_jax.{module}").main())
 
 
 if __name__ == "__main__":

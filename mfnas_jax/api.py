@@ -68,10 +68,13 @@ def fit(
     config = load_settings(TrainConfig, settings)
     if config.dry_run:
         raise InputError("dry_run belongs to the command; call models.size.network_size instead")
+    if config.coordinator:
+        raise InputError("training across hosts belongs to the train command")
     with tempfile.TemporaryDirectory() as scratch:
-        return train_model(
-            prepare(config, arrays), Path(config.out or scratch), say if verbose else silent
-        )
+        folder = Path(config.out or scratch)
+        model = train_model(prepare(config, arrays), folder, say if verbose else silent)
+    assert model is not None
+    return model
 
 
 def load_model(folder: str | os.PathLike[str]) -> "Model":

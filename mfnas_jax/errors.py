@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -10,6 +11,18 @@ class InputError(ValueError):
 
 class SearchError(RuntimeError):
     """A search or a training ran and has no result."""
+
+
+class TimeUp(BaseException):
+    """A search's wall-clock budget is spent. Not an `Exception`, which would fail one trial."""
+
+
+class Stopped(KeyboardInterrupt):
+    """An interrupted run, which resumes from `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"the same settings with out={str(folder)!r} resume the run")
+        self.folder = folder
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

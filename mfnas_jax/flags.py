@@ -2,12 +2,15 @@
 
 import argparse
 import dataclasses
+import os
+import shlex
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
 from mfnas_jax.display import say
-from mfnas_jax.errors import InputError, SearchError, unknown
+from mfnas_jax.errors import InputError, SearchError, Stopped, unknown
 from mfnas_jax.settings import choices, field_types, load_settings, takes_list
 
 S = TypeVar("S")
@@ -57,20 +60,44 @@ def _positional(cls: type) -> list[dataclasses.Field[object]]:
     return [field for field in dataclasses.fields(cls) if field.default is dataclasses.MISSING]
 
 
+def _last_words(name: str, argv: Sequence[str], interrupt: KeyboardInterrupt) -> None:
+    for line in ("Stopped.", *getattr(interrupt, "__notes__", ())):
+        say(line)
+    if isinstance(interrupt, Stopped):
+        named = any(word.partition("=")[0] == "--out" for word in argv)
+        words = [*argv, *([] if named else ["--out", str(interrupt.folder)])]
+        say(f"To resume: python -m mfnas_jax.{name} {shlex.join(words)}")
+
+
 def command(name: str, cls: type[S], run: Callable[[S], None]) -> Callable[..., int]:
-    """A `main(argv)` that returns the exit status: 2 for bad input, 1 for a run without result."""
+    """A `main(argv)` that returns the exit status: 2 for bad input, 1 for a run without result.
+
+    Without `argv` it is the process's own command, and treats SIGTERM as Ctrl-C.
+    """
 
     def main(argv: Sequence[str] | None = None) -> int:
+        words, status = sys.argv[1:] if argv is None else argv, 130
+
+        def terminate(number: int, frame: object) -> None:
+            nonlocal status
+            status = 128 + number
+            raise KeyboardInterrupt
+
+        if argv is None:
+            signal.signal(signal.SIGTERM, terminate)
         try:
-            run(parse_flags(name, cls, sys.argv[1:] if argv is None else argv))
+            run(parse_flags(name, cls, words))
         except BrokenPipeError:  # the reader, such as `head`, has had enough
             sys.stdout = None
         except (InputError, SearchError, OSError, MemoryError) as error:
             say(f"error: {' '.join(str(error).splitlines())}")
             return 2 if isinstance(error, InputError) else 1
         except KeyboardInterrupt as interrupt:
-            say(" ".join(["Stopped.", *getattr(interrupt, "__notes__", ())]))
-            return 130
+            _last_words(name, words, interrupt)
+            if argv is None:  # all is saved, and Python would wait for any compilation to end
+                sys.stdout.flush()
+                os._exit(status)
+            return status
         return 0
 
     return main

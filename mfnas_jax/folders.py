@@ -1,6 +1,7 @@
 """An output folder that one process writes at a time, and that the same command resumes."""
 
 import csv
+import errno
 import io
 import json
 import os
@@ -14,7 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mfnas_jax.errors import InputError
+from mfnas_jax.errors import InputError, Stopped
 
 FORMAT = 1
 CONFIG = "config.json"
@@ -102,8 +103,16 @@ def claim(folder: Path, config: Mapping[str, Any], notes: Mapping[str, Any]) -> 
             write_json(folder / CONFIG, {**config, **notes})
         yield
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note(f"To resume, run the same command with --out {shlex.quote(str(folder))}")
-        raise
+        stopped = Stopped(folder)
+        stopped.__notes__ = getattr(interrupt, "__notes__", [])
+        raise stopped from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise OSError(
+            f"{error.strerror}; nothing is lost, so free some and resume with "
+            f"--out {shlex.quote(str(folder))}"
+        ) from None
     finally:
         lock.release()
 

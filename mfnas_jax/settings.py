@@ -18,6 +18,7 @@ S = TypeVar("S")
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Bound = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 

@@ -4,7 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
-from mfnas_jax.display import labelled, percent, say
+from mfnas_jax.display import labelled, percent, say, silent
 from mfnas_jax.flags import command
 from mfnas_jax.folders import fresh_name
 from mfnas_jax.training.final import TrainConfig, dry_run, prepare, train_model
@@ -15,8 +15,11 @@ def run(config: TrainConfig) -> None:
         print(json.dumps(dry_run(config), indent=2))
         return
     training = prepare(config)
-    folder = Path(config.out) if config.out else fresh_name("train")
-    score, quoted = train_model(training, folder, say).test_accuracy, shlex.quote(str(folder))
+    first = training.hosts.is_first
+    folder = Path(config.out or ".") if config.out or not first else fresh_name("train")
+    if (model := train_model(training, folder, say if first else silent)) is None:
+        return
+    score, quoted = model.test_accuracy, shlex.quote(str(folder))
     tested = f" on {len(training.test or ()):,} images"
     lines = {
         "Test accuracy": "no test images" if score is None else percent(score) + tested,

@@ -8,14 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chaos import synthetic
 
 import mfnas_jax as mf
 from mfnas_jax import search
 from mfnas_jax.runs.standing import expected_best
-
-
-def synthetic(genotype, epochs):
-    return zlib.crc32(str(genotype).encode()) / 2**32 * epochs / 80
 
 
 def write_table(path, rows=150, test_sign=1):

@@ -95,7 +95,7 @@ def test_a_search_promotes_from_checkpoints_and_never_reads_the_test_split(
     np.savez("d.npz", train_x=x, train_y=y, test_x=np.array([None]), test_y=np.array([None]))
     epochs_run, kept = [], []
 
-    def counting(task, split, seed, epoch, epochs, batches=trainer.epoch_batches):
+    def counting(task, split, seed, epoch, epochs, hosts, batches=trainer.epoch_batches):
         epochs_run.append((epoch, epochs))
         kept.append(len(list(Path("run/checkpoints").iterdir())))
         return batches(task, split, seed, epoch, epochs)

@@ -9,7 +9,9 @@ import numpy as np
 from jax import Array
 
 from mfnas_jax.controllers import Controller
+from mfnas_jax.evaluators.base import Site
 from mfnas_jax.evaluators.lookup import TableEvaluator
+from mfnas_jax.runners.inline import InlineRunner
 from mfnas_jax.runs.journal import Journal
 from mfnas_jax.runs.loop import round_key, run_rounds
 from mfnas_jax.runs.plans import Plan
@@ -70,8 +72,9 @@ def replay(plan: Plan, seeds: Sequence[int]) -> Histories:
         return Histories(
             rows, table.valid_accuracy[rows, column], table.train_seconds[rows, column]
         )
+    runner = InlineRunner(evaluator, Site())
     searches = [
-        run_rounds(plan.controller, plan.schedule, evaluator, seed, Journal(), lambda trial: None)
+        run_rounds(plan.controller, plan.schedule, runner, seed, Journal(), lambda trial: None)
         for seed in seeds
     ]
     return Histories(

@@ -101,7 +101,7 @@ def _source(folder: Path, class_names: Sequence[str]) -> Source:
 
 
 def open_folder(root: Path) -> Catalog:
-    name, root = root.resolve().name, _unwrap(root)
+    name, root = root.resolve().name, _unwrap(root.absolute())  # for workers that start elsewhere
     splits: dict[str, Path] = {}
     for split, spellings in _SPLIT_NAMES.items():
         found = [p for n, p in _subfolders(root).items() if n.lower() in spellings and _is_split(p)]

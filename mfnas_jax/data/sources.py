@@ -10,9 +10,10 @@ import numpy as np
 
 from mfnas_jax.data.pixels import DECODE_ERRORS, Item
 from mfnas_jax.errors import InputError
+from mfnas_jax.hardware import usable_cores
 
 T = TypeVar("T")
-THREADS = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 8)
+THREADS = min(32, len(usable_cores()))
 
 
 @dataclass(frozen=True)

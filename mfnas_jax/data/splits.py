@@ -3,24 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from mfnas_jax.data.pixels import to_pixels
 from mfnas_jax.data.sources import THREADS, Source
+from mfnas_jax.hardware import memory_limit
 from mfnas_jax.models.layout import Shape
 
 MEMORY_SHARE = 0.2
 """A split that would take more of the machine's memory than this is streamed."""
-
-
-def memory_limit() -> int:
-    """The bytes that this process may use: the machine's, or its container's if that is less."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    return min(psutil.virtual_memory().total, int(text) if text.isdigit() else 2**63)
 
 
 @dataclass
@@ -56,6 +48,10 @@ class Split:
             start += len(taken)
         self._pixels = pixels if keep else None
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker needs the decoded images or their sources, never both."""
+        return vars(self) | ({} if self._pixels is None else {"parts": ()})
+
     def _read(self, position: int, generator: np.random.Generator | None) -> np.ndarray:
         decode = partial(to_pixels, shape=self.shape, share=self.centre_share, generator=generator)
         for source, taken in self.parts:
@@ -72,9 +68,9 @@ class Split:
         import grain  # slow to import, and only large sets need it
 
         def read(number: int) -> np.ndarray:
-            random = self.random_crops and crop_seed
-            generator = np.random.default_rng([*crop_seed, number]) if random else None
-            return self._read(positions.flat[number], generator)
+            position, random = positions.flat[number], self.random_crops and crop_seed
+            generator = np.random.default_rng([*crop_seed, position]) if random else None
+            return self._read(position, generator)
 
         ahead = grain.ReadOptions(
             THREADS, prefetch_buffer_size=max(THREADS, 3 * positions.shape[1])

@@ -1,11 +1,16 @@
 """What the search loop needs from an evaluator."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mfnas_jax.display import silent
+from mfnas_jax.errors import TimeUp
 from mfnas_jax.spaces import Genotype
 
 
@@ -23,19 +28,47 @@ class Score(NamedTuple):
     seconds: float | None = None  # a simulated cost; None means the time that the call took
 
 
+@dataclass(frozen=True)
+class Site:
+    """Where and when trials run."""
+
+    checkpoints: Path = Path()
+    say: Callable[[str], None] = silent  # takes progress lines
+    started: float = field(default_factory=time.time)  # set back by the time run before a resume
+    budget: float | None = None  # in seconds from then
+    workers: int = 1  # the trials that run at a time
+
+    def elapsed(self) -> float:
+        return time.time() - self.started
+
+    def seconds_left(self) -> float:
+        return (self.budget or math.inf) - self.elapsed()
+
+    def check_time(self) -> None:
+        if self.seconds_left() <= 0:
+            raise TimeUp
+
+
 class Evaluator(ABC):
-    """Scores candidates. An exception fails one trial, unless it is among `fatal_errors`."""
+    """Scores candidates. An exception fails one trial, unless it is among `fatal_errors`.
+
+    Until `running` is entered it can be pickled, and each worker then runs a copy.
+    """
 
     fatal_errors: tuple[type[Exception], ...] = ()
+    trains = False  # whether it wants a GPU of its own
+    trials_a_process = 1000  # a worker is then replaced, since compiled code is never all freed
 
     @abstractmethod
     def score(self, job: Job) -> Score: ...
 
-    def running(
-        self, folder: Path | None, say: Callable[[str], None]
-    ) -> AbstractContextManager[Any]:
-        """Held open for the whole search. `say` takes progress lines."""
+    def running(self, site: Site) -> AbstractContextManager[Any]:
+        """Held open while jobs are scored."""
         return nullcontext()
+
+    def cpu_workers(self) -> int:
+        """How many processes are worth starting, and fit in memory, where there is no GPU."""
+        return 1
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
         """Parameters and MACs, where they are known."""
@@ -48,5 +81,11 @@ class Evaluator(ABC):
     def expect(self, jobs: Sequence[Job]) -> None:  # noqa: B027
         """These jobs come next, in this order."""
 
-    def keep_only(self, promotable: Callable[[], Collection[Genotype]]) -> None:  # noqa: B027
+    def checkpoint(self, checkpoints: Path, genotype: Genotype) -> Path | None:
+        """The folder, inside `checkpoints`, that a promotion continues from."""
+        return None
+
+    def keep_only(  # noqa: B027
+        self, checkpoints: Path, promotable: Callable[[], Collection[Genotype]]
+    ) -> None:
         """Whatever is stored for other genotypes will never be needed again."""

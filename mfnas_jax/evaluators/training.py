@@ -1,38 +1,43 @@
 """Score candidates by training them."""
 
 import hashlib
+import math
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from mfnas_jax.data.splits import Split
 from mfnas_jax.errors import InputError
-from mfnas_jax.evaluators.base import Evaluator, Job, Score
-from mfnas_jax.folders import CHECKPOINTS
+from mfnas_jax.evaluators.base import Evaluator, Job, Score, Site
+from mfnas_jax.hardware import memory_limit
 from mfnas_jax.models.blueprints import Skeleton, blueprint
 from mfnas_jax.models.size import network_size
 from mfnas_jax.recipes import Recipe
-from mfnas_jax.spaces import Genotype
+from mfnas_jax.spaces import Genotype, Space
+from mfnas_jax.training.allocator import prepare_for_cpu_training
 from mfnas_jax.training.augment import Normalisation
 from mfnas_jax.training.engines import build_engine
 from mfnas_jax.training.evaluation import accuracy
 from mfnas_jax.training.pace import Pace
+from mfnas_jax.training.program import build_program, step_bytes
 from mfnas_jax.training.step import Engine, Task
 from mfnas_jax.training.trainer import fit_batch, train
 
-
-def _folder_name(genotype: Genotype) -> str:
-    return hashlib.sha256(str(genotype).encode()).hexdigest()[:16]
+_WORKER_BYTES = 2**30  # Python, JAX and the compiled pieces
+_WORTH_WORKERS = 2e7  # pixels trained on; below this, a second process costs more than it saves
 
 
 class TrainingEvaluator(Evaluator):
     """Every candidate sees the same batches. `trial_epochs` is only for the estimate of time."""
 
     fatal_errors = (InputError, OSError)  # bad data or a full disk is no fault of the candidate
+    trains = True
+    trials_a_process = 50
 
     def __init__(
         self,
@@ -42,8 +47,9 @@ class TrainingEvaluator(Evaluator):
         recipe: Recipe,
         seed: int,
         trial_epochs: Sequence[int],
+        space: Space,
     ) -> None:
-        self.train, self.valid = train, valid
+        self.train, self.valid, self._space = train, valid, space
         self._skeleton, self._seed, self._trial_epochs = skeleton, seed, trial_epochs
         self._recipe = fit_batch(recipe, len(train))
         self._normalise = Normalisation(*train.statistics())
@@ -51,11 +57,25 @@ class TrainingEvaluator(Evaluator):
         self._prepared: dict[Job, Future[tuple[Task, Engine]]] = {}
 
     @contextmanager
-    def running(self, folder: Path | None, say: Callable[[str], None]) -> Iterator[None]:
-        self._pace = Pace(say)
-        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as self._background:
-            self._checkpoints = Path(folder or scratch, CHECKPOINTS)
+    def running(self, site: Site) -> Iterator[None]:
+        prepare_for_cpu_training()
+        self._site, self._background = site, ThreadPoolExecutor(1)
+        self._pace = Pace(site.say, site.workers, site.seconds_left)
+        try:
             yield
+        finally:
+            self._background.shutdown(wait=False, cancel_futures=True)
+
+    def cpu_workers(self) -> int:
+        pixels = len(self.train) * sum(self._trial_epochs) * math.prod(self.train.shape[:2])
+        if pixels < _WORTH_WORKERS:
+            return 1
+        space, needs = self._space, []
+        for op in space.real_ops:  # the largest cell has one operation throughout
+            picks = np.array([(options == op).sum(axis=1).argmax() for options in space.decisions])
+            network = blueprint(space.decode(space.compose(picks)), self._skeleton)
+            needs.append(step_bytes(build_program(network, False), self._recipe.batch_size))
+        return max(int(0.7 * memory_limit() / (_WORKER_BYTES + max(needs))), 1)
 
     def expect(self, jobs: Sequence[Job]) -> None:
         self._following = dict(pairwise(jobs))
@@ -76,17 +96,19 @@ class TrainingEvaluator(Evaluator):
                 )
         label = f"trial {job.number + 1}/{len(self._trial_epochs)}  "
         on_step = self._pace.follow(label, job.epochs, sum(self._trial_epochs[job.number + 1 :]))
-        folder = self._checkpoints / _folder_name(job.genotype)
+        folder = self.checkpoint(self._site.checkpoints, job.genotype)
         state, _ = train(task, engine, self.train, job.epochs, self._seed, folder, on_step)
         return Score(accuracy(engine, state, self.valid, self._recipe.batch_size))
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
         return network_size(genotype, self._skeleton)
 
-    def keep_only(self, promotable: Callable[[], Collection[Genotype]]) -> None:
-        keep = {_folder_name(genotype) for genotype in promotable()}
-        for folder in self._checkpoints.glob("?" * 16):
-            if folder.name not in keep:
-                shutil.rmtree(folder)
-        if not keep and self._checkpoints.exists():
-            shutil.rmtree(self._checkpoints)
+    def checkpoint(self, checkpoints: Path, genotype: Genotype) -> Path:
+        return checkpoints / hashlib.sha256(str(genotype).encode()).hexdigest()[:16]
+
+    def keep_only(self, checkpoints: Path, promotable: Callable[[], Collection[Genotype]]) -> None:
+        keep = {self.checkpoint(checkpoints, genotype) for genotype in promotable()}
+        for folder in set(checkpoints.glob("?" * 16)) - keep:
+            shutil.rmtree(folder)
+        if not keep and checkpoints.exists():
+            shutil.rmtree(checkpoints)

@@ -70,6 +70,8 @@ def summary(result: Result, config: SearchConfig) -> str:
         lines["Training cost"] = "not in the table"
     if failed := sum(trial.status == "failed" for trial in result.trials):
         lines["Failed"] = f"{failed:,} of {len(result.trials):,} trials"
+    if not result.complete:
+        lines["Out of time"] = f"after {len(result.trials):,} trials; more --max-seconds continues"
     if result.folder:
         lines["Run folder"] = str(result.folder)
         lines["Next"] = _train_command(result.folder, config)

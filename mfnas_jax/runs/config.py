@@ -1,15 +1,18 @@
 """The settings of a search."""
 
+import importlib.util
+import os
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from mfnas_jax import spaces
+from mfnas_jax.errors import InputError
 from mfnas_jax.models.blueprints import SEARCH_CELLS, SEARCH_CHANNELS, Skeleton
 from mfnas_jax.models.size import Measure
 from mfnas_jax.recipes import TrainingSettings
-from mfnas_jax.settings import Bound, Count, Fraction, setting
+from mfnas_jax.settings import Bound, Count, Fraction, Seconds, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,32 @@ class SearchConfig(TrainingSettings):
     valid_fraction: Annotated[float, Meta(gt=0, le=0.9)] | None = setting(
         None, "share of the training images that validates (default: 0.5 nb201, 0.4 darts)"
     )
+    max_seconds: Seconds | None = setting(
+        None, "stop after this much wall-clock time, counted over all resumes (86400 is a day)"
+    )
+    max_trial_seconds: Seconds | None = setting(None, "fail a trial that takes longer")
+    workers: Annotated[int, Meta(ge=1, le=1024)] | None = setting(
+        None, "trials at a time, a process each (default for training: one a GPU, or one a core)"
+    )
+    ray: str | None = setting(None, "run trials on a Ray cluster: HOST:PORT, auto or local")
+    trial_cpus: Annotated[float, Meta(gt=0, le=1024)] | None = setting(
+        None, "cores that Ray reserves for a trial (default: 1)"
+    )
+    trial_gpus: Annotated[float, Meta(ge=0, le=64)] | None = setting(
+        None, "GPUs likewise; 0.25 puts four trials on a card (default for training: 1, if any)"
+    )
+
+    def __post_init__(self) -> None:
+        if self.ray and self.workers:
+            raise InputError(
+                "give workers or ray, not both; Ray decides how many trials run at once"
+            )
+        if not self.ray and (self.trial_cpus or self.trial_gpus is not None):
+            raise InputError("trial_cpus and trial_gpus are for Ray; on one machine, set workers")
+        if self.ray and importlib.util.find_spec("ray") is None:
+            raise InputError('Ray is not installed: run `pip install ".[ray]"` in the checkout')
+        if os.name != "posix" and ((self.workers or 1) > 1 or self.max_trial_seconds):
+            raise InputError("worker processes need Linux, macOS or WSL")
 
     def build_space(self) -> spaces.Space:
         build = spaces.nb201 if self.space == "nb201" else spaces.darts

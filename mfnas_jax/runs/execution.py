@@ -1,15 +1,21 @@
 """Carry out a planned search, in a run folder if it has one."""
 
+import tempfile
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
 from mfnas_jax import folders
+from mfnas_jax.display import percent
+from mfnas_jax.errors import SearchError, TimeUp
+from mfnas_jax.evaluators.base import Site
 from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.runs.journal import Journal
 from mfnas_jax.runs.loop import pick_best, run_rounds
 from mfnas_jax.runs.plans import Plan
-from mfnas_jax.runs.results import Result, Trial
+from mfnas_jax.runs.results import Result, Trial, leader
+from mfnas_jax.runs.staffing import choose_runner
 from mfnas_jax.runs.standing import standing
 from mfnas_jax.spaces import ListedDomain
 
@@ -19,21 +25,50 @@ Watch = Callable[[Plan, list[Trial], Say], Callable[[Trial], None]]
 
 
 def execute(plan: Plan, folder: Path | None, watch: Watch, say: Say) -> Result:
-    notes = {"table": plan.config.table, **plan.config.notes()}
-    evaluator, domain = plan.evaluator, plan.controller.domain
+    config, evaluator, domain = plan.config, plan.evaluator, plan.controller.domain
+    notes = {"table": config.table, **config.notes()}
     with (
         folders.claim(folder, plan.resolved(), notes) if folder else nullcontext(),
-        evaluator.running(folder, say),
+        nullcontext(folder) if folder else tempfile.TemporaryDirectory() as home,
     ):
         journal = Journal(folder / folders.JOURNAL if folder else None)
-        on_trial = watch(plan, list(journal.trials.values()), say)
-        trials = run_rounds(
-            plan.controller, plan.schedule, evaluator, plan.config.seed, journal, on_trial
-        )
-        best, compared = pick_best(trials, evaluator), None
+        on_trial = watch(plan, journal.in_order(), say)
+        spent, resumed = _spent(journal, folder), len(journal.trials)
+        site = Site(Path(home, folders.CHECKPOINTS), say, time.time() - spent, config.max_seconds)
+        complete = _run(plan, site, journal, on_trial)
+        trials = journal.in_order()
+        if not (trials or complete):
+            raise SearchError(f"no trial finished within {config.max_seconds:g} seconds")
+        best, compared = pick_best(trials, evaluator, config.strategy), None
         if isinstance(evaluator, TableEvaluator) and isinstance(domain, ListedDomain):
             compared = standing(best, len(trials), evaluator, domain)
-        result = Result(best, tuple(trials), compared, folder)
+        if len(trials) > resumed or not complete:
+            spent = max(spent, min(site.elapsed(), config.max_seconds or site.elapsed()))
+        result = Result(best, tuple(trials), compared, folder, complete, spent)
         if folder:
             folders.write_json(folder / folders.RESULT, result.to_json())
         return result
+
+
+def _spent(journal: Journal, folder: Path | None) -> float:
+    """The seconds that the search has run before. Those since its last record are not counted."""
+    ended = folder and (folder / folders.RESULT).exists()
+    stored = folders.read_json(folder / folders.RESULT).get("elapsed", 0) if folder and ended else 0
+    return max([stored, *(trial.elapsed for trial in journal.trials.values())])
+
+
+def _run(plan: Plan, site: Site, journal: Journal, on_trial: Callable[[Trial], None]) -> bool:
+    """Whether the schedule was completed before the time was up."""
+    try:
+        runner = choose_runner(plan, site)
+        with runner.running():
+            run_rounds(plan.controller, plan.schedule, runner, plan.config.seed, journal, on_trial)
+    except TimeUp:
+        return False
+    except KeyboardInterrupt as interrupt:
+        if best := leader(journal.in_order(), plan.config.strategy):
+            interrupt.add_note(
+                f"Best of {len(journal.trials):,} trials: {percent(best.reward)} {best.genotype}"
+            )
+        raise
+    return True

@@ -34,6 +34,9 @@ class Journal:
         self._synced = time.monotonic()
         self.trials, self._end = read_journal(path) if path else ({}, 0)
 
+    def in_order(self) -> list[Trial]:
+        return [self.trials[number] for number in sorted(self.trials)]
+
     def add(self, trial: Trial) -> None:
         if self._path:
             with self._path.open("ab") as file:

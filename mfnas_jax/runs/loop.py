@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import jax
@@ -11,9 +12,9 @@ from mfnas_jax.controllers import Controller
 from mfnas_jax.controllers.base import check_reward
 from mfnas_jax.errors import SearchError
 from mfnas_jax.evaluators.base import Evaluator, Job
-from mfnas_jax.runners.inline import Outcome, run_inline
+from mfnas_jax.runners.base import Outcome, Runner
 from mfnas_jax.runs.journal import Journal
-from mfnas_jax.runs.results import Best, Trial
+from mfnas_jax.runs.results import Best, Trial, leader
 from mfnas_jax.runs.schedule import Round, Schedule, batches
 from mfnas_jax.spaces import BLANK, Genotype
 
@@ -27,7 +28,7 @@ def round_key(seed: jax.Array | np.uint32, number: jax.Array | int) -> jax.Array
 def run_rounds(
     controller: Controller,
     schedule: Schedule,
-    evaluator: Evaluator,
+    runner: Runner,
     seed: int,
     journal: Journal,
     on_trial: Callable[[Trial], None],
@@ -37,9 +38,16 @@ def run_rounds(
     Keys depend only on the seed and the batch, and results are told in trial order, so replaying
     the journal rebuilds the controller's state.
     """
-    space = controller.domain.space
+    space, evaluator, checkpoints = (
+        controller.domain.space,
+        runner.evaluator,
+        runner.site.checkpoints,
+    )
     width = max(this.at_once for this in schedule)  # one shape, so one compilation
     state = controller.init(round_key(np.uint32(seed), -1))
+    # On the CPU if JAX has it, so that proposals round alike whoever holds the GPUs.
+    with suppress(RuntimeError):
+        state = jax.device_put(state, jax.local_devices(backend="cpu")[0])
     trials: list[Trial] = []
     latest: dict[Genotype, Trial] = {}
     unpromoted = [this.promoted for this in schedule]
@@ -56,11 +64,11 @@ def run_rounds(
         latest |= {t.genotype: t for job in jobs if (t := journal.trials.get(job.number))}
         unpromoted[number] -= this.promoted
         needed = partial(_still_needed, latest, jobs, journal, schedule, unpromoted)
-        for outcome in run_inline(evaluator, [j for j in jobs if j.number not in journal.trials]):
-            trial = _as_trial(outcome, number, evaluator)
+        for outcome in runner.run([j for j in jobs if j.number not in journal.trials]):
+            trial = as_trial(outcome, number, runner)
             journal.add(trial)
             latest[trial.genotype] = trial
-            evaluator.keep_only(needed)
+            evaluator.keep_only(checkpoints, needed)
             on_trial(trial)
 
         finished = [journal.trials[job.number] for job in jobs]
@@ -69,14 +77,14 @@ def run_rounds(
             told[row], rewards[row] = space.encode(trial.genotype), trial.reward
         state = controller.tell(state, told, rewards, this.epochs or 0)
         trials += finished
-    evaluator.keep_only(tuple)
+    evaluator.keep_only(checkpoints, tuple)
     return trials
 
 
-def _as_trial(outcome: Outcome, round_number: int, evaluator: Evaluator) -> Trial:
+def as_trial(outcome: Outcome, round_number: int, runner: Runner) -> Trial:
     job, reward, seconds, error = outcome
     check_reward(reward)
-    params, macs = evaluator.size(job.genotype)
+    params, macs = runner.evaluator.size(job.genotype)
     return Trial(
         number=job.number,
         round=round_number,
@@ -88,6 +96,7 @@ def _as_trial(outcome: Outcome, round_number: int, evaluator: Evaluator) -> Tria
         params=params,
         macs=macs,
         error=error,
+        elapsed=runner.site.elapsed(),
     )
 
 
@@ -119,13 +128,11 @@ def _still_needed(
     return needed
 
 
-def pick_best(trials: Sequence[Trial], evaluator: Evaluator) -> Best:
+def pick_best(trials: Sequence[Trial], evaluator: Evaluator, strategy: str) -> Best:
     """The winner. This is the only place where a test accuracy is read."""
     if not trials:
         raise SearchError("found no network within the size limits")
-    succeeded = [trial for trial in trials if trial.status == "ok"]
-    if not succeeded:
+    if (best := leader(trials, strategy)) is None:
         error, times = Counter(trial.error for trial in trials).most_common(1)[0]
         raise SearchError(f"all {len(trials)} trials failed, {times} of them with: {error}")
-    best = max(succeeded, key=lambda trial: trial.reward)
     return Best(**vars(best), test_accuracy=evaluator.test_accuracy(best.genotype, best.epochs))

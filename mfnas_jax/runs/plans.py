@@ -135,6 +135,7 @@ def _plan_training(config: SearchConfig, data: Any) -> Plan:
         recipe,
         config.seed,
         trial_epochs(schedule),
+        controller.domain.space,
     )
     identity = dataset.identity() | recipe.identity() | {"valid_fraction": fraction}
     remark = dataset.describe(train=len(evaluator.train), validation=len(evaluator.valid))

@@ -1,5 +1,6 @@
 """Trials, and what a search returns."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +24,7 @@ class Trial:
     params: int | None = None
     macs: int | None = None
     error: str | None = None
+    elapsed: float = field(default=0, compare=False)  # the search's wall clock when it ended
 
     @property
     def reward(self) -> float:
@@ -41,6 +43,12 @@ class Trial:
         }
         values["genotype"] = parse_genotype(values["genotype"])
         return Trial(**values)
+
+
+def leader(trials: Sequence[Trial], strategy: str) -> Trial | None:
+    """The cell that a search would return after these trials, given in order."""
+    succeeded = [trial for trial in trials if trial.status == "ok"]
+    return max(succeeded, key=lambda trial: trial.reward, default=None)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,8 @@ class Result:
     trials: tuple[Trial, ...] = field(repr=False)
     standing: Standing | None = None
     folder: Path | None = field(default=None, compare=False)
+    complete: bool = True  # False if the time ran out before the schedule did
+    elapsed: float = field(default=0, compare=False)  # wall-clock seconds, over all resumes
 
     @property
     def seconds(self) -> float | None:
@@ -90,6 +100,8 @@ class Result:
             "trials": len(self.trials),
             "failed": sum(trial.status == "failed" for trial in self.trials),
             "seconds": self.seconds,
+            "elapsed": self.elapsed,
+            "complete": self.complete,
             "standing": self.standing and asdict(self.standing),
             "pareto": {m: [t.to_json() for t in self.pareto(m)] for m in ("params", "macs")},
         }

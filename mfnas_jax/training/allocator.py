@@ -1,9 +1,10 @@
 """Have the C library keep freed memory."""
 
 import ctypes
-import importlib.util
 import platform
 from functools import cache
+
+from mfnas_jax.hardware import has_accelerator
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
@@ -26,9 +27,6 @@ def keep_freed_memory() -> None:
 
 
 def prepare_for_cpu_training() -> None:
-    """Call before JAX starts its threads: each that is already running keeps a heap of its own.
-
-    Asking JAX for its devices would start them, so this goes by the plug-ins that are installed.
-    """
-    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+    """Call before JAX starts its threads: each that is already running keeps a heap of its own."""
+    if not has_accelerator():
         keep_freed_memory()

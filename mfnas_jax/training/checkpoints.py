@@ -1,11 +1,14 @@
 """Orbax checkpoints of one training, of which only the latest is kept."""
 
+import errno
 import logging
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -21,8 +24,14 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        host = jax.process_index()  # alone, even if it is one of several
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+            max_to_keep=1,
+            create=False,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(host, {host}),
         )
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
         # A thread of our own, so that Ctrl-C never lands in the middle of Orbax's start of a save.
@@ -39,6 +48,8 @@ class Checkpoints:
     def _finish(self) -> None:
         # TensorStore reports a full disk as a ValueError, which would pass for a bad candidate.
         if self._writing and (error := self._writing.exception()):
+            if (full := os.strerror(errno.ENOSPC)) in str(error):
+                raise OSError(errno.ENOSPC, full)
             raise OSError(f"cannot write a checkpoint in {self._folder}: {one_line(error)}")
 
     def restore(self) -> tuple[TrainState, list[float]] | None:

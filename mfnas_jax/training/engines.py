@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from mfnas_jax.recipes import Recipe
 from mfnas_jax.training.piecewise import PiecewiseEngine
 from mfnas_jax.training.step import Engine, Task
 from mfnas_jax.training.whole import WholeEngine
@@ -16,13 +17,16 @@ def _has_bfloat16(device: Any) -> bool:
     return device.platform != "cpu" and capability.split(".")[0] not in ("5", "6", "7")
 
 
-def build_engine(task: Task, trains: bool = True) -> Engine:
-    """Use the most devices that divide the batch evenly."""
-    devices, recipe = jax.local_devices(), task.recipe
-    count = max(n for n in range(1, len(devices) + 1) if recipe.batch_size % n == 0)
-    half = (
-        _has_bfloat16(devices[0]) if recipe.precision == "auto" else recipe.precision == "bfloat16"
-    )
-    if devices[0].platform == "cpu" and count == 1 and not half:
+def compute_type(recipe: Recipe) -> Any:
+    auto = recipe.precision == "auto" and _has_bfloat16(jax.local_devices()[0])
+    return jnp.bfloat16 if auto or recipe.precision == "bfloat16" else jnp.float32
+
+
+def build_engine(task: Task, trains: bool = True, hosts: int = 1) -> Engine:
+    """Use the most devices, the same number on each host, that divide the batch evenly."""
+    local, recipe, dtype = jax.local_devices(), task.recipe, compute_type(task.recipe)
+    count = max(n for n in range(1, len(local) + 1) if recipe.batch_size % (n * hosts) == 0)
+    if local[0].platform == "cpu" and count * hosts == 1 and dtype == jnp.float32:
         return PiecewiseEngine(task, trains)
-    return WholeEngine(task, devices[:count], jnp.bfloat16 if half else jnp.float32, trains)
+    by_host = [jax.local_devices(host) for host in range(hosts)] if hosts > 1 else [local]
+    return WholeEngine(task, [d for own in by_host for d in own[:count]], dtype, trains)

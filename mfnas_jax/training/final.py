@@ -3,9 +3,12 @@
 import math
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from mfnas_jax import folders
 from mfnas_jax.data.datasets import Dataset, open_dataset
@@ -21,6 +24,7 @@ from mfnas_jax.training.allocator import prepare_for_cpu_training
 from mfnas_jax.training.augment import Normalisation
 from mfnas_jax.training.engines import build_engine
 from mfnas_jax.training.evaluation import accuracy
+from mfnas_jax.training.hosts import Hosts, join_hosts
 from mfnas_jax.training.model import Description, Model
 from mfnas_jax.training.pace import Pace
 from mfnas_jax.training.step import Task
@@ -45,6 +49,11 @@ class TrainConfig(TrainingSettings):
     )
     epochs: Count | None = setting(None, "epochs (default: the recipe's; 200 nb201, 600 darts)")
     dry_run: bool = setting(False, "print the network's size and the recipe as JSON, and stop")
+    coordinator: str | None = setting(
+        None, "train across hosts: the first host's HOST:PORT, or auto under Slurm or Open MPI"
+    )
+    hosts: Count | None = setting(None, "the number of hosts, each of which runs this command")
+    host: Annotated[int, Meta(ge=0)] | None = setting(None, "this host's number, from 0")
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Training:
     dataset: Dataset
     train: Split
     test: Split | None
+    hosts: Hosts
 
 
 def _resolve(config: TrainConfig) -> tuple[TrainConfig, Genotype, Recipe]:
@@ -138,39 +148,52 @@ def dry_run(config: TrainConfig) -> dict[str, Any]:
 
 
 def prepare(config: TrainConfig, arrays: Any = None) -> Training:
-    """Read every image, so that a fault shows before training starts."""
-    config, genotype, recipe = _resolve(config)
+    """Join any other hosts, and read every image, so that a fault shows before training starts."""
     prepare_for_cpu_training()
-    blueprint(genotype, Skeleton(cells=3))  # an unknown operation shows before a long load
-    data = (config.data or "cifar10") if arrays is None else arrays
-    dataset = open_dataset(data, config.side(recipe), config.held_out)
-    classes = len(dataset.catalog.class_names)
-    skeleton = _skeleton(config, genotype.space, recipe, classes, dataset.image_shape)
-    learning = dataset.split(dataset.learning, recipe.centre_share, recipe.imagenet)
-    test = dataset.split(parts, recipe.centre_share) if (parts := dataset.test()) else None
-    return Training(config, genotype, recipe, skeleton, dataset, learning, test)
+    hosts = join_hosts(config.coordinator, config.hosts, config.host)
+    with hosts.together():
+        config, genotype, recipe = _resolve(config)
+        if recipe.batch_size % hosts.total:
+            raise InputError(f"{hosts.total} hosts cannot share a batch of {recipe.batch_size}")
+        blueprint(genotype, Skeleton(cells=3))  # an unknown operation shows before a long load
+        data = (config.data or "cifar10") if arrays is None else arrays
+        dataset = open_dataset(data, config.side(recipe), config.held_out)
+        classes = len(dataset.catalog.class_names)
+        skeleton = _skeleton(config, genotype.space, recipe, classes, dataset.image_shape)
+        learning = dataset.split(dataset.learning, recipe.centre_share, recipe.imagenet)
+        test = dataset.split(parts, recipe.centre_share) if (parts := dataset.test()) else None
+    return Training(config, genotype, recipe, skeleton, dataset, learning, test, hosts)
 
 
-def train_model(training: Training, folder: Path, say: Callable[[str], None]) -> Model:
-    """Train in `folder`, or resume there. A finished training is only read back."""
-    config, summary = (
-        training.config,
-        _summary(training.genotype, training.skeleton, training.recipe),
-    )
+def train_model(training: Training, folder: Path, say: Callable[[str], None]) -> Model | None:
+    """Train in `folder`, or resume there. A finished training is only read back.
+
+    Of several hosts, only the first uses its folder and gets the model.
+    """
+    config, hosts = training.config, training.hosts
+    summary = _summary(training.genotype, training.skeleton, training.recipe)
     identity = {"command": "train", **summary, "seed": config.seed, **training.dataset.identity()}
     if training.test:
         identity["test_content"] = training.test.parts[0][0].digest()
-    with folders.claim(folder, identity, config.notes()):
-        if not (folder / folders.RESULT).exists():
+    with ExitStack() as stack:
+        with hosts.together(same=identity):
+            if hosts.is_first:
+                stack.enter_context(folders.claim(folder, identity, config.notes()))
+        if not hosts.from_first((folder / folders.RESULT).exists()):
             say(f"Training {summary['params']:,} parameters on {training.dataset.catalog.name}")
             say(training.dataset.describe(train=len(training.train), test=len(training.test or ())))
             model, losses = _train(training, folder / folders.CHECKPOINTS, say)
-            model.save(folder)
             outcome = {
                 "test_accuracy": model.test_accuracy,
                 "test_images": len(training.test or ()),
             }
-            folders.write_json(folder / folders.RESULT, {**outcome, **summary, "losses": losses})
+            with hosts.together():
+                if hosts.is_first:
+                    model.save(folder)
+                    result = {**outcome, **summary, "losses": losses}
+                    folders.write_json(folder / folders.RESULT, result)
+        if not hosts.is_first:
+            return None
         shutil.rmtree(folder / folders.CHECKPOINTS, ignore_errors=True)
         return Model.load(folder)
 
@@ -178,12 +201,15 @@ def train_model(training: Training, folder: Path, say: Callable[[str], None]) ->
 def _train(
     training: Training, folder: Path, say: Callable[[str], None]
 ) -> tuple[Model, list[float]]:
-    recipe, split = fit_batch(training.recipe, len(training.train)), training.train
+    split, hosts, seed = training.train, training.hosts, training.config.seed
+    recipe = fit_batch(training.recipe, len(split), hosts.total)
     normalise = Normalisation(*split.statistics())
     task = Task(blueprint(training.genotype, training.skeleton), recipe, normalise)
-    engine, on_step = build_engine(task), Pace(say).follow("", recipe.epochs)
-    state, losses = train(task, engine, split, recipe.epochs, training.config.seed, folder, on_step)
-    score = accuracy(engine, state, training.test, recipe.batch_size) if training.test else None
+    engine, on_step = build_engine(task, hosts=hosts.total), Pace(say).follow("", recipe.epochs)
+    state, losses = train(task, engine, split, recipe.epochs, seed, folder, on_step, hosts)
+    # Hosts test alike, each at its own share of a batch, so that none waits for another.
+    size = recipe.batch_size // hosts.total
+    score = accuracy(engine, state, training.test, size) if training.test else None
     if score is not None and math.isnan(score):
         raise DivergedError("the trained network's outputs overflow; lower the learning rate")
     description = Description(

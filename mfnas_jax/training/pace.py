@@ -1,19 +1,29 @@
 """Progress lines with an estimate of the time left."""
 
+import math
 import time
 from collections.abc import Callable
 
 from mfnas_jax.display import duration
+from mfnas_jax.errors import TimeUp
 from mfnas_jax.training.trainer import OnStep
 
 _FIRST_LINE, _BETWEEN_LINES, _BETWEEN_EPOCHS = 5.0, 60.0, 2.0
 
 
 class Pace:
-    """Learns the time of an epoch over all the trainings that it follows."""
+    """Learns the time of an epoch over all the trainings that it follows.
 
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
+    It is one of `workers` that share the run, and ends a training when no seconds are left.
+    """
+
+    def __init__(
+        self,
+        say: Callable[[str], None],
+        workers: int = 1,
+        seconds_left: Callable[[], float] = lambda: math.inf,
+    ) -> None:
+        self._say, self._workers, self._seconds_left = say, workers, seconds_left
         self._epochs = 0.0
         self._start: float | None = None
         self._last_line: float | None = None
@@ -25,6 +35,8 @@ class Pace:
 
         def on_step(done: float, loss: float | None) -> None:
             nonlocal previous, steps
+            if self._seconds_left() <= 0:
+                raise TimeUp
             now = time.monotonic()
             if self._start is None or (not self._epochs and steps == 1 and done % 1):
                 self._start = now  # the very first step also compiles
@@ -34,10 +46,12 @@ class Pace:
             if self._last_line is None:
                 due = loss is not None or now - self._start > _FIRST_LINE
             else:
-                due = now - self._last_line > (_BETWEEN_LINES if loss is None else _BETWEEN_EPOCHS)
+                pause = _BETWEEN_LINES if loss is None else _BETWEEN_EPOCHS
+                due = now - self._last_line > pause * self._workers
             if due and self._epochs:
                 self._last_line = now
-                left = (epochs - done + epochs_after) * (now - self._start) / self._epochs
+                to_go = epochs - done + epochs_after / self._workers
+                left = min(to_go * (now - self._start) / self._epochs, self._seconds_left())
                 state = (
                     f"{done:.2f}/{epochs}"
                     if loss is None

@@ -1,6 +1,5 @@
 """The step on one CPU device, as a sequence of shared compiled pieces."""
 
-import math
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,13 +11,13 @@ import numpy as np
 from jax import Array
 
 from mfnas_jax.data.sources import THREADS
-from mfnas_jax.data.splits import memory_limit
+from mfnas_jax.hardware import memory_limit
 from mfnas_jax.recipes import Recipe
 from mfnas_jax.training import pieces
 from mfnas_jax.training.allocator import keep_freed_memory
 from mfnas_jax.training.augment import Normalisation, augment
 from mfnas_jax.training.pieces import Piece
-from mfnas_jax.training.program import Instruction, Program, build_program, needed
+from mfnas_jax.training.program import Instruction, Program, build_program, needed, step_bytes
 from mfnas_jax.training.step import Batch, Task, TrainState, descend, loss
 
 
@@ -45,8 +44,6 @@ class _Pass:
 
         forwards = [self._forward_recipe(program, step, batch, train) for step in self.instructions]
         backwards = self._backward_recipes(program, batch) if train else []
-        if train:
-            self._check_memory()
         recipes = dict.fromkeys(filter(None, [*forwards, *chain.from_iterable(backwards)]))
         with ThreadPoolExecutor(THREADS) as pool:
             built = dict(zip(recipes, pool.map(lambda r: r[0](*r[1:]), recipes), strict=True))
@@ -82,17 +79,6 @@ class _Pass:
             else:
                 recipes.append((gather, None))
         return recipes
-
-    def _check_memory(self) -> None:
-        """A CPU process that runs out of memory is killed, so refuse before that happens."""
-        saved = {step.inputs[0] for step in self.instructions if step.kind == "piece"}
-        sizes = [4 * math.prod(self.dims[value]) for value in saved]
-        need, limit = sum(sizes) + 8 * max(sizes), 0.85 * memory_limit()
-        if need > limit:
-            raise MemoryError(
-                f"a step needs about {need / 2**30:.1f} GiB of the {limit / 2**30:.1f} usable; "
-                "lower the batch size or the image size"
-            )
 
     def forward(self, state: TrainState, x: Array, scales: Any, tape: list[Any] | None) -> Any:
         """The outputs, and the new statistics by slice. `tape` gains each step's arguments."""
@@ -139,6 +125,16 @@ class _Pass:
         return found
 
 
+def check_memory(program: Program, batch: int) -> None:
+    """A CPU process that runs out of memory is killed, so refuse before that happens."""
+    need, limit = step_bytes(program, batch), 0.85 * memory_limit()
+    if need > limit:
+        raise MemoryError(
+            f"a step needs about {need / 2**30:.1f} GiB of the {limit / 2**30:.1f} usable; "
+            "lower the batch size or the image size"
+        )
+
+
 def _scatter(flat: np.ndarray, parts: list[tuple[slice, Array]]) -> np.ndarray:
     for place, part in parts:
         flat[place] = part
@@ -153,6 +149,7 @@ class PiecewiseEngine:
         self._task, batch = task, task.recipe.batch_size
         if trains:
             program = build_program(task.blueprint, task.recipe.drop_path > 0)
+            check_memory(program, batch)
             self._training = _Pass(program, batch, train=True)
             self._descend = jax.jit(partial(descend, task.recipe))
         self._evaluation = _Pass(build_program(task.blueprint, False), batch, train=False)

@@ -1,5 +1,6 @@
 """A network as a list of steps over numbered values, without the steps that have no effect."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -95,6 +96,13 @@ def _share_relus(program: Program) -> None:
             steps[at] = step._replace(chain=(layers.Relu(),))
             for i in readers:
                 steps[i] = steps[i]._replace(chain=steps[i].chain[1:])
+
+
+def step_bytes(program: Program, batch: int) -> int:
+    """About the most memory that a training step takes."""
+    saved = {s.inputs[0] for s in needed(program, program.outputs) if s.kind == "piece"}
+    sizes = [4 * batch * math.prod(program.shapes[value]) for value in saved]
+    return sum(sizes) + 8 * max(sizes)
 
 
 def needed(program: Program, outputs: list[int]) -> list[Instruction]:

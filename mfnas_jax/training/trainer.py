@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mfnas_jax.models.layers import Norm
 from mfnas_jax.recipes import Recipe
 from mfnas_jax.training.augment import DRAWS
 from mfnas_jax.training.checkpoints import Checkpoints
+from mfnas_jax.training.hosts import ALONE, Hosts
 from mfnas_jax.training.step import Batch, Engine, Task, TrainState
 
 OnStep = Callable[[float, float | None], None]
@@ -26,41 +28,56 @@ class DivergedError(SearchError):
     pass
 
 
-def fit_batch(recipe: Recipe, images: int) -> Recipe:
+def fit_batch(recipe: Recipe, images: int, hosts: int = 1) -> Recipe:
     """The recipe, with its batch no larger than the training set."""
-    return replace(recipe, batch_size=min(recipe.batch_size, images))
+    return replace(recipe, batch_size=min(recipe.batch_size, images + -images % hosts))
 
 
-def epoch_batches(task: Task, split: Split, seed: int, epoch: int, epochs: int) -> Iterator[Batch]:
-    """Every image once, in an order drawn from the seed and the epoch.
+def epoch_batches(
+    task: Task, split: Split, seed: int, epoch: int, epochs: int, hosts: Hosts = ALONE
+) -> Iterator[Batch]:
+    """Every image once, in an order drawn from the seed and the epoch. A host reads its share.
 
     The last batch is filled from the start of the order, so that all have one shape.
     """
     generator, size = np.random.default_rng([seed, epoch]), task.recipe.batch_size
     order = np.resize(generator.permutation(len(split)), (math.ceil(len(split) / size), size))
-    keep = np.float32(1 - task.recipe.drop_path * epoch / epochs)
+    keep, own = np.float32(1 - task.recipe.drop_path * epoch / epochs), hosts.share(size)
+    order = order[:, own]
     for positions, images in zip(order, split.batches(order, (seed, epoch)), strict=True):
-        draws, scales = generator.random((size, DRAWS), np.float32), None
+        draws, scales = generator.random((size, DRAWS), np.float32)[own], None
         if task.recipe.drop_path:
-            scales = (generator.random((size, task.layout.drop_paths), np.float32) < keep) / keep
+            chances = generator.random((size, task.layout.drop_paths), np.float32)[own]
+            scales = (chances < keep) / keep
         yield Batch(images, split.labels[positions], draws, scales)
 
 
 def train(
-    task: Task, engine: Engine, split: Split, epochs: int, seed: int, folder: Path, on_step: OnStep
+    task: Task,
+    engine: Engine,
+    split: Split,
+    epochs: int,
+    seed: int,
+    folder: Path,
+    on_step: OnStep,
+    hosts: Hosts = ALONE,
 ) -> tuple[TrainState, list[float]]:
     """Train until `epochs` are done, from the checkpoint in `folder` if there is one.
 
     Returns the state to evaluate, on the host, and each epoch's mean loss.
     """
     steps = math.ceil(len(split) / task.recipe.batch_size)
-    with Checkpoints(folder) as checkpoints:
-        saved, losses = checkpoints.restore() or (task.initial_state(seed), [])
+    with Checkpoints(folder) if hosts.is_first else nullcontext() as checkpoints:
+        with hosts.together():
+            restored = checkpoints.restore() if checkpoints else None
+        saved, losses = restored or (task.initial_state(seed), [])
+        saved, done = hosts.from_first((saved, len(losses)))
+        losses = losses or [math.nan] * int(done)  # only the first host reports them
         state = engine.place(saved)
         on_step(len(losses), None)
         for epoch in range(len(losses), epochs):
             rate, values = task.recipe.rate(epoch, epochs), []
-            for batch in epoch_batches(task, split, seed, epoch, epochs):
+            for batch in epoch_batches(task, split, seed, epoch, epochs, hosts):
                 state, value = engine.step(state, batch, rate)
                 values.append(value)
                 # Waiting for an older step keeps the device busy and the queue short.
@@ -73,7 +90,9 @@ def train(
                 raise DivergedError(
                     f"training diverged in epoch {epoch + 1}; lower the learning rate"
                 )
-            checkpoints.save(saved, losses)
+            with hosts.together():
+                if checkpoints:
+                    checkpoints.save(saved, losses)
             on_step(epoch + 1, losses[-1])
     return _without_initial_stats(task, saved, steps * len(losses)), losses
 

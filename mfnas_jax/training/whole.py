@@ -16,15 +16,19 @@ _AXIS = "batch"
 
 
 class WholeEngine:
-    """Splits each batch over `devices`, with the same update as one device would make."""
+    """Splits each batch over `devices`, with the same update as one device would make.
+
+    If they span several hosts, each host gives `step` its own share of the batch.
+    """
 
     def __init__(self, task: Task, devices: Sequence[Any], dtype: Any, trains: bool = True) -> None:
-        self._task, self._devices, self._dtype = task, list(devices), dtype
+        self._task, self._all_devices, self._dtype = task, list(devices), dtype
+        self._devices = [d for d in devices if d.process_index == jax.process_index()]
         self._axis = _AXIS if len(devices) > 1 else None
         self._network = Network(task.blueprint, self._axis)
 
         # Compile now, which may be in the background while another candidate trains.
-        size, layout = task.recipe.batch_size, task.layout
+        size, layout = task.recipe.batch_size * len(self._devices) // len(devices), task.layout
         params, stats = (np.zeros(layout.size(c), np.float32) for c in COLLECTIONS)
         state = self.place(TrainState(params, stats, params))
         images = np.zeros((size, *task.blueprint.image_shape), np.uint8)
@@ -37,7 +41,9 @@ class WholeEngine:
 
     def _compile(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         if self._axis:
-            mapped = jax.pmap(function, self._axis, devices=self._devices, **options)
+            mapped = jax.pmap(function, self._axis, devices=self._all_devices, **options)
+            if self._devices != self._all_devices:  # a compiled form would want global arrays
+                return mapped
             return mapped.lower(*arguments).compile()
         return jax.jit(function, **options).lower(*arguments).compile()
 

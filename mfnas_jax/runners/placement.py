@@ -1,0 +1,82 @@
+"""Share a machine's cores and GPUs among workers, without starting JAX."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.extend.backend
+
+from mfnas_jax.hardware import has_accelerator, usable_cores
+
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """What a worker is given. The default is all that its parent has."""
+
+    cores: tuple[int, ...] = ()
+    environment: tuple[tuple[str, str], ...] = ()
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        done = subprocess.run(query, capture_output=True, text=True)
+        listed = None if done.returncode else done.stdout
+    return [name for name in (listed or "").replace(",", " ").split() if name != "-1"]
+
+
+def _share(items: Sequence[T], worker: int, workers: int) -> Sequence[T]:
+    """A worker's run of neighbouring items, or one item that it shares."""
+    start = worker * len(items) // workers
+    return items[start : max((worker + 1) * len(items) // workers, start + 1)]
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    """The variables that size XLA's and OpenMP's thread pools."""
+    return dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS"), str(threads))
+
+
+def memory_share(share: float) -> dict[str, str]:
+    """The variables that keep JAX to a share of a GPU, and to what it needs of that."""
+    return {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{0.9 * min(share, 1):.3f}",
+    }
+
+
+def places(workers: int) -> list[Place]:
+    cores, gpus = usable_cores(), visible_gpus()
+    cards = [",".join(_share(gpus, worker, workers)) for worker in range(workers)]
+    found = []
+    for worker, card in enumerate(cards):
+        own = _share(cores, worker, workers)
+        environment = thread_limits(len(own))
+        if card:
+            environment |= {"CUDA_VISIBLE_DEVICES": card, **memory_share(1 / cards.count(card))}
+        # With more workers than cores, pinning would leave some cores with more than their share.
+        found.append(Place(tuple(own) if workers <= len(cores) else (), tuple(environment.items())))
+    return found
+
+
+@contextmanager
+def off_the_accelerators() -> Iterator[None]:
+    """Start JAX on the CPU alone, unless it is running already; afterwards it starts afresh."""
+    if not has_accelerator():
+        yield
+        return
+    before = jax.config.jax_platforms  # type: ignore[attr-defined]
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        yield
+    finally:
+        started_here = jax.default_backend() == "cpu"
+        jax.config.update("jax_platforms", before)
+        if started_here:
+            jax.extend.backend.clear_backends()

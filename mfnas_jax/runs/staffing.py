@@ -1,0 +1,37 @@
+"""Choose a search's runner. The choice changes where trials run, never which."""
+
+import os
+from dataclasses import replace
+
+from mfnas_jax.evaluators.base import Site
+from mfnas_jax.hardware import has_accelerator, usable_cores
+from mfnas_jax.runners.base import Runner
+from mfnas_jax.runners.inline import InlineRunner
+from mfnas_jax.runners.placement import visible_gpus
+from mfnas_jax.runners.processes import ProcessRunner
+from mfnas_jax.runs.plans import Plan
+
+
+def _default_workers(plan: Plan) -> int:
+    if not plan.evaluator.trains or os.name != "posix":
+        return 1
+    if has_accelerator():
+        return max(len(visible_gpus()), 1)
+    return min(len(usable_cores()), plan.evaluator.cpu_workers())
+
+
+def choose_runner(plan: Plan, site: Site) -> Runner:
+    config, evaluator = plan.config, plan.evaluator
+    limit, widest = config.max_trial_seconds, max(this.at_once for this in plan.schedule)
+    if widest < (config.workers or 2 * bool(config.ray)):
+        site.say(f"Only {widest} trial(s) can run at a time; see --parallel and --candidates")
+    if config.ray:
+        from mfnas_jax.runners.ray_tasks import RayRunner
+
+        return RayRunner(evaluator, site, config.ray, limit, config.trial_cpus, config.trial_gpus)
+    workers = min(config.workers or _default_workers(plan), widest)
+    if workers > 1:
+        site.say(f"Running {workers} trials at a time")
+    if workers > 1 or limit:
+        return ProcessRunner(evaluator, replace(site, workers=workers), limit)
+    return InlineRunner(evaluator, site)
