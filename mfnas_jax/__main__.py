@@ -11,7 +11,8 @@ COMMANDS = {
     "train": "train a cell's network, and save the model",
     "predict": "classify images with a trained model",
     "export": "write a trained model as ONNX and StableHLO",
-    "compare": "compare strategies over many seeds on a table",
+    "compare": "compare strategies, on a table or on your images",
+    "report": "write an HTML page about a run",
     "import_table": "make a table with learning curves from the NATS-Bench files",
 }
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mfnas_jax.display import say, silent
-from mfnas_jax.errors import InputError
+from mfnas_jax.errors import InputError, SearchError
 from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.reporting.console import watch
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.runs.execution import execute
 from mfnas_jax.runs.plans import Plan, plan_objective, plan_search
 from mfnas_jax.runs.results import Result
+from mfnas_jax.runs.stored import read_search
 from mfnas_jax.settings import load_settings
 from mfnas_jax.spaces import Space
 
@@ -75,6 +76,13 @@ def fit(
         model = train_model(prepare(config, arrays), folder, say if verbose else silent)
     assert model is not None
     return model
+
+
+def load_result(folder: str | os.PathLike[str]) -> Result:
+    """The result of the search in a folder, as far as it has come."""
+    if (result := read_search(Path(folder).expanduser())[2]) is None:
+        raise SearchError(f"no trial in {folder} has succeeded yet")
+    return result
 
 
 def load_model(folder: str | os.PathLike[str]) -> "Model":

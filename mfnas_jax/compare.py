@@ -1,24 +1,51 @@
 """`python -m mfnas_jax.compare`"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from mfnas_jax import folders
-from mfnas_jax.comparison.standings import CompareConfig, plan_comparison, run_comparison
+from mfnas_jax.comparison.config import CompareConfig
+from mfnas_jax.comparison.standings import plan_comparison, run_comparison
 from mfnas_jax.display import say
 from mfnas_jax.flags import command
 from mfnas_jax.reporting.comparisons import comparison_text, write_comparison
+from mfnas_jax.reporting.console import watch
+
+
+@contextmanager
+def _output(config: CompareConfig, content: dict[str, Any]) -> Iterator[Path]:
+    folder = Path(config.out) if config.out else folders.fresh_name("compare")
+    notes = {"table": config.table, "data": config.notes()["data"], "workers": config.workers}
+    settings = {name: v for name, v in vars(config).items() if name not in ("out", *notes)}
+    with folders.claim(folder, {"command": "compare", **settings, **content}, notes):
+        yield folder
+    print(f"JSON, CSV and a plot are in {folder}")
+
+
+def _on_a_table(config: CompareConfig) -> None:
+    table, plans = plan_comparison(config)
+    with _output(config, {"table_content": table.digest()}) as folder:
+        entries = run_comparison(config, table, plans, say)
+        write_comparison(folder, config, entries)
+        print(comparison_text(entries))
+
+
+def _on_images(config: CompareConfig) -> None:
+    # Imported here, so that a comparison on a table starts without the training libraries.
+    from mfnas_jax.comparison.contest import plan_contest, run_contest
+    from mfnas_jax.reporting.contests import contest_text, write_contest
+
+    identity, table = plan_contest(config)
+    with _output(config, identity) as folder:
+        contestants = run_contest(config, table, folder, watch, say)
+        write_contest(folder, config.seed_range, contestants)
+        print(contest_text(contestants))
 
 
 def run(config: CompareConfig) -> None:
-    table, plans = plan_comparison(config)
-    folder = Path(config.out) if config.out else folders.fresh_name("compare")
-    settings = {name: value for name, value in vars(config).items() if name not in ("out", "table")}
-    identity = {"command": "compare", **settings, "table_content": table.digest()}
-    with folders.claim(folder, identity, {"table": config.table}):
-        entries = run_comparison(config, table, plans, say)
-        write_comparison(folder, config, entries)
-    print(comparison_text(entries))
-    print(f"JSON, CSV and a plot are in {folder}")
+    (_on_images if config.data else _on_a_table)(config)
 
 
 main = command("compare", CompareConfig, run)

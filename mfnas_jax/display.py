@@ -1,6 +1,7 @@
 """Numbers and progress lines, as people read them."""
 
 import sys
+from collections.abc import Sequence
 
 
 def say(line: str) -> None:
@@ -21,17 +22,26 @@ def labelled(lines: dict[str, str]) -> str:
     return "\n".join(f"{label:<14} {text}" for label, text in lines.items())
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.2f}%"
 
 
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The largest unit that keeps a time above 2, and its length in seconds."""
+    units = (("days", 86400), ("h", 3600), ("min", 60))
+    return next(((unit, length) for unit, length in units if seconds >= 2 * length), ("s", 1))
+
+
 def duration(seconds: float) -> str:
-    """A time in the largest unit that keeps it above 2.
+    """A time as people say it.
 
     >>> duration(45), duration(7200 * 4)
     ('45 s', '8.0 h')
     """
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+    unit, length = time_unit(seconds)
+    return f"{seconds / length:.{0 if unit == 's' and seconds >= 10 else 1}f} {unit}"

@@ -40,7 +40,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_bytes(path, f"{text}\n".encode())
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write a table that a spreadsheet shows as it is: accents intact, and no text a formula."""
     text = io.StringIO()
     csv.writer(text).writerows(map(_as_text, row) for row in chain([header], rows))
@@ -65,6 +65,12 @@ def read_json(path: Path) -> dict[str, Any]:
     if content.pop("format") > FORMAT:
         raise InputError(f"{path} was written by a newer mfnas-jax; upgrade to read it")
     return content
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise InputError(f"no such folder: {folder}")
+    return read_json(folder / CONFIG)
 
 
 def fresh_name(label: str) -> Path:

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from mfnas_jax.settings import Count, Fraction, Seed, setting
 
-RecipeName = Literal["search", "nb201", "cifar", "imagenet-darts", "imagenet-pdarts"]
+RecipeName = Literal["search", "supernet", "nb201", "cifar", "imagenet-darts", "imagenet-pdarts"]
 Rate = Annotated[float, Meta(ge=0, le=1e30)]
 Share = Annotated[float, Meta(ge=0, le=0.9)]
 
@@ -60,6 +60,7 @@ class Recipe:
 _IMAGENET = Recipe(250, 128, 0.1, 3e-5, label_smoothing=0.1, auxiliary=0.4, imagenet=True)
 RECIPES: dict[RecipeName, Recipe] = {
     "search": Recipe(50, 96, 0.025, 3e-4, floor=0.04, cutout=0.5),
+    "supernet": Recipe(50, 64, 0.025, 3e-4, floor=0.04),
     "nb201": Recipe(200, 256, 0.1, 5e-4, nesterov=True, clip=None),
     "cifar": Recipe(600, 96, 0.025, 3e-4, auxiliary=0.4, drop_path=0.2, cutout=0.5),
     "imagenet-darts": replace(_IMAGENET, decay="exponential"),

@@ -14,9 +14,7 @@ from chaos import alive, kill_worker, lines, survives, synthetic, wait_until
 
 import mfnas_jax as mf
 from mfnas_jax import search
-from mfnas_jax.evaluators.training import TrainingEvaluator
 from mfnas_jax.runs import journal
-from mfnas_jax.training.checkpoints import Checkpoints
 
 NODE = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 * 2**20}
 
@@ -72,17 +70,14 @@ def test_a_promoted_candidate_continues_on_another_node(cluster, stripes, monkey
 
     settings = {"data": stripes(80), "candidates": (3, 3), "epochs": (2, 3), "promote": 1}
     settings |= {"cells": 3, "channels": 4, "batch_size": 16}
-    monkeypatch.setattr(TrainingEvaluator, "keep_only", lambda *_: None)
-    mf.run_search(out="inline", **settings)
+    inline = mf.run_search(**settings)
     monkeypatch.setattr(journal.Journal, "add", add)
-    mf.run_search(ray=cluster.address, out="run", **settings)
-    folders = list(Path("inline/checkpoints").iterdir())
-    assert len(folders) == 3
-    # Three epochs from the start would have had another learning rate in the second.
-    for folder in folders:
-        with Checkpoints(folder) as here, Checkpoints(Path("run", *folder.parts[1:])) as there:
-            assert len(here.restore()[1]) == 3
-            assert there.restore()[1] == pytest.approx(here.restore()[1], rel=1e-4)
+    trials = mf.run_search(ray=cluster.address, **settings).trials
+    first = {trial.genotype: trial.losses for trial in trials[:3]}
+    for trial, expected in zip(trials[3:], inline.trials[3:], strict=True):
+        # Three epochs from the start would have had another learning rate in the second.
+        assert trial.losses[:2] == first[trial.genotype] and len(trial.losses) == 3
+        assert trial.losses == pytest.approx(expected.losses, abs=2e-4)
 
 
 def test_a_crashing_and_a_hanging_candidate_fail_alone(cluster):

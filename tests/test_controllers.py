@@ -19,6 +19,7 @@ FACTORIES = {
     "random": controllers.random_search,
     "mfnas-bayes": lambda space: controllers.mfnas_bayes(space, memory=48),
     "evolution": lambda space: controllers.evolution(space, population=8, tournament=3),
+    "enas": controllers.enas,
     "local-search": controllers.local_search,
     "reinforce": lambda space: controllers.epsilon_greedy(controllers.reinforce(space), 0.1),
 }

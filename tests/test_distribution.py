@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mfnas_jax.__main__ import COMMANDS
-from mfnas_jax.comparison.standings import CompareConfig
+from mfnas_jax.comparison.config import CompareConfig
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.settings import load_settings
 from mfnas_jax.training.final import TrainConfig

@@ -190,7 +190,7 @@ def test_a_signal_stops_everything_and_says_how_to_resume(number, workers, strip
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kilobytes", "training"), [(12, False), (40, True)])
+@pytest.mark.parametrize(("kilobytes", "training"), [(12, False), (300, True)])
 def test_a_full_disk_is_named_and_the_folder_resumes(kilobytes, training, stripes):
     x, y = stripes(80)
     np.savez("d.npz", x=x, y=y)

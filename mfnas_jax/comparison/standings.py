@@ -1,62 +1,21 @@
 """Strategies at an equal budget: their regret along the way, and their winners' accuracy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Annotated, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Meta
 from scipy.special import stdtrit
 
+from mfnas_jax.comparison.config import CompareConfig
 from mfnas_jax.comparison.replay import Histories, replay
 from mfnas_jax.errors import InputError
 from mfnas_jax.evaluators.lookup import TableEvaluator
-from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.runs.plans import Plan, open_table, plan_table
-from mfnas_jax.settings import Bound, Count, Fraction, Seed, setting
 from mfnas_jax.spaces import ListedDomain
 from mfnas_jax.tables import Table
 
 _CURVE_POINTS = 100
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareConfig:
-    """Compare strategies over many seeds on a table. The search settings are those of `search`."""
-
-    strategies: tuple[str, ...] = setting(
-        ("mfnas-bayes", "mfnas", "evolution", "random"),
-        "to compare; mfnas@0.5 fixes epsilon at 0.5 (default: mfnas-bayes mfnas evolution random)",
-    )
-    table: str = setting("cifar10", "cifar10, cifar100, imagenet16-120 or a file")
-    seeds: Annotated[int, Meta(ge=2, le=100_000)] = setting(50, "searches for each strategy")
-    seed: Seed = setting(0, "the first seed")
-    budget: Count | None = setting(None, "trials in each search (default: 65)")
-    seconds: Annotated[float, Meta(gt=0, le=1e15)] | None = setting(
-        None, "give each search this many simulated training seconds instead"
-    )
-    space: Literal["nb201", "darts"] = setting("nb201", "the table's search space")
-    ops: tuple[str, ...] | None = setting(None, "operations to choose from")
-    nodes: Count = setting(4, "nodes in a cell")
-    candidates: tuple[Count, ...] | None = setting(None, "trials a round")
-    epochs: tuple[Count, ...] | None = setting(None, "epochs a round")
-    epsilons: tuple[Fraction, ...] | None = setting(
-        None, "each round's epsilon, for every strategy"
-    )
-    parallel: Count | None = setting(None, "candidates proposed at a time")
-    max_params: Bound | None = setting(None, "never propose a network with more parameters")
-    max_macs: Bound | None = setting(None, "never propose a network with more MACs an image")
-    out: str | None = setting(None, "the folder for the JSON, CSV and plot (default: a new one)")
-
-    def search(self, entry: str) -> SearchConfig:
-        shared = {f.name for f in fields(SearchConfig)} & vars(self).keys()
-        strategy, at, epsilon = entry.partition("@")
-        config = SearchConfig(strategy=strategy, **{name: getattr(self, name) for name in shared})
-        if not at:
-            return config
-        if not epsilon.replace(".", "", 1).isdecimal() or float(epsilon) > 1:
-            raise InputError(f"the epsilon after @ must be from 0 to 1, unlike that of {entry!r}")
-        return replace(config, epsilons=(float(epsilon),))
 
 
 class Spread(NamedTuple):
@@ -91,14 +50,8 @@ class Entry:
 
 
 def plan_comparison(config: CompareConfig) -> tuple[Table, list[Plan]]:
-    if config.seconds and (config.budget or config.candidates):
-        raise InputError("give seconds, or a budget in trials, not both")
-    if not config.strategies or len(set(config.strategies)) < len(config.strategies):
-        raise InputError("list each strategy once")
-    if config.seed + config.seeds > 2**32:
-        raise InputError("the last seed must be below 2^32")
-    searches = [config.search(entry) for entry in config.strategies]
-    table = open_table(config.table, searches[0].build_space())
+    searches = [config.search(entry) for entry in config.entries]
+    table = open_table(config.table or "cifar10", searches[0].build_space())
     if config.seconds and not (table.train_seconds[~np.isnan(table.valid_accuracy)] > 0).all():
         raise InputError(f"a budget in seconds needs train_seconds in each row of {table.name}")
     if np.isnan(table.valid_accuracy[:, -1]).any():
@@ -134,12 +87,8 @@ def _winners(histories: Histories) -> np.ndarray:
 def run_comparison(
     config: CompareConfig, table: Table, plans: list[Plan], say: Callable[[str], None]
 ) -> list[Entry]:
-    seeds, final, entries = (
-        range(config.seed, config.seed + config.seeds),
-        table.valid_accuracy[:, -1],
-        [],
-    )
-    for name, plan in zip(config.strategies, plans, strict=True):
+    seeds, final, entries = config.seed_range, table.valid_accuracy[:, -1], []
+    for name, plan in zip(config.entries, plans, strict=True):
         say(f"{name}: {len(seeds):,} searches on {plan.source}")
         if config.seconds:
             histories = _within_seconds(plan, table, config.seconds, seeds)

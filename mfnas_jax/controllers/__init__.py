@@ -7,12 +7,15 @@ from mfnas_jax.controllers.exploration import epsilon_greedy
 from mfnas_jax.controllers.greedy_flow import max_flow, mfnas
 from mfnas_jax.controllers.hill_climbing import local_search
 from mfnas_jax.controllers.policy_gradient import reinforce
+from mfnas_jax.controllers.recurrent import enas
+from mfnas_jax.controllers.replacement import with_replacement
 from mfnas_jax.controllers.uniform import random_search
 
 __all__ = [
     "Controller",
     "State",
     "controller",
+    "enas",
     "epsilon_greedy",
     "evolution",
     "local_search",
@@ -21,4 +24,5 @@ __all__ = [
     "mfnas_bayes",
     "random_search",
     "reinforce",
+    "with_replacement",
 ]

@@ -13,7 +13,7 @@ from mfnas_jax.spaces.domains import as_domain
 
 
 class Policy(NamedTuple):
-    logits: Array  # [cells * edges, ops]
+    params: Any  # for `reinforce`, logits [cells * edges, ops]
     optimizer: Any
     average: Array  # of the rewards, and its weight: their ratio is the baseline
     weight: Array
@@ -21,7 +21,7 @@ class Policy(NamedTuple):
 
 def reinforce(space: Space | Domain, learning_rate: float = 0.01, decay: float = 0.9) -> Controller:
     """Sample each decision from a softmax; take one Adam step a reward, less a moving average."""
-    import optax  # only this strategy needs it
+    import optax  # only the policy gradients need it
 
     domain = as_domain(space)
     graph, adam = domain.space, optax.adam(learning_rate)
@@ -48,7 +48,7 @@ def reinforce(space: Space | Domain, learning_rate: float = 0.01, decay: float =
         draws = jax.random.uniform(draw_key, (len(graph.decisions), 4 * size + 64, 1))
         picks = [
             (draw > jnp.cumsum(jnp.exp(chances))[:-1]).sum(axis=1)
-            for draw, chances in zip(draws, log_chances(state.model.logits), strict=True)
+            for draw, chances in zip(draws, log_chances(state.model.params), strict=True)
         ]
         archs = graph.compose(jnp.stack(picks, axis=1))
         return take_first(domain, random_key, state.seen, archs, size, count)
@@ -58,9 +58,9 @@ def reinforce(space: Space | Domain, learning_rate: float = 0.01, decay: float =
         average = decay * policy.average + (1 - decay) * reward
         weight = decay * policy.weight + (1 - decay)
         advantage = jnp.where(policy.weight > 0, reward - average / weight, 0)
-        gradient = -advantage * jax.grad(log_chance)(policy.logits, arch)
+        gradient = -advantage * jax.grad(log_chance)(policy.params, arch)
         updates, optimizer = adam.update(gradient, policy.optimizer)
-        new = Policy(policy.logits + updates, optimizer, average, weight)
+        new = Policy(policy.params + updates, optimizer, average, weight)
         return jax.tree.map(lambda a, b: jnp.where(jnp.isnan(reward), a, b), policy, new), None
 
     def learn(state: State, archs: Array, rewards: Array, epochs: Array) -> Policy:

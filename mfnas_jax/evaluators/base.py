@@ -26,6 +26,7 @@ class Job(NamedTuple):
 class Score(NamedTuple):
     valid_accuracy: float
     seconds: float | None = None  # a simulated cost; None means the time that the call took
+    losses: tuple[float, ...] = ()  # each epoch's mean, where the candidate trained on its own
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Evaluator(ABC):
         """Called once, for the winner, after the search has ended."""
         return None
 
+    def follow(self, state: Any) -> None:  # noqa: B027
+        """The controller's state, from which it proposes the next jobs."""
+
     def expect(self, jobs: Sequence[Job]) -> None:  # noqa: B027
         """These jobs come next, in this order."""
 
@@ -89,3 +93,11 @@ class Evaluator(ABC):
         self, checkpoints: Path, promotable: Callable[[], Collection[Genotype]]
     ) -> None:
         """Whatever is stored for other genotypes will never be needed again."""
+
+
+class Deriver(Evaluator):
+    """Chooses its own candidates, from gradients, and so needs no controller."""
+
+    @abstractmethod
+    def derive(self, epochs: int) -> Genotype:
+        """Train on, and return the cell that it prefers after so many epochs."""

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from mfnas_jax.errors import InputError
 from mfnas_jax.evaluators.base import Evaluator, Job, Score, Site
 from mfnas_jax.hardware import memory_limit
 from mfnas_jax.models.blueprints import Skeleton, blueprint
+from mfnas_jax.models.layout import network_layout
 from mfnas_jax.models.size import network_size
 from mfnas_jax.recipes import Recipe
 from mfnas_jax.spaces import Genotype, Space
@@ -26,10 +28,22 @@ from mfnas_jax.training.evaluation import accuracy
 from mfnas_jax.training.pace import Pace
 from mfnas_jax.training.program import build_program, step_bytes
 from mfnas_jax.training.step import Engine, Task
-from mfnas_jax.training.trainer import fit_batch, train
+from mfnas_jax.training.trainer import train
 
 _WORKER_BYTES = 2**30  # Python, JAX and the compiled pieces
 _WORTH_WORKERS = 2e7  # pixels trained on; below this, a second process costs more than it saves
+
+
+class Classroom(NamedTuple):
+    """What all the candidates of a search share."""
+
+    space: Space
+    skeleton: Skeleton
+    recipe: Recipe
+    normalise: Normalisation
+    train: Split
+    valid: Split
+    seed: int
 
 
 class TrainingEvaluator(Evaluator):
@@ -39,20 +53,8 @@ class TrainingEvaluator(Evaluator):
     trains = True
     trials_a_process = 50
 
-    def __init__(
-        self,
-        train: Split,
-        valid: Split,
-        skeleton: Skeleton,
-        recipe: Recipe,
-        seed: int,
-        trial_epochs: Sequence[int],
-        space: Space,
-    ) -> None:
-        self.train, self.valid, self._space = train, valid, space
-        self._skeleton, self._seed, self._trial_epochs = skeleton, seed, trial_epochs
-        self._recipe = fit_batch(recipe, len(train))
-        self._normalise = Normalisation(*train.statistics())
+    def __init__(self, room: Classroom, trial_epochs: Sequence[int]) -> None:
+        self._room, self._trial_epochs = room, trial_epochs
         self._following: dict[Job, Job] = {}
         self._prepared: dict[Job, Future[tuple[Task, Engine]]] = {}
 
@@ -67,26 +69,29 @@ class TrainingEvaluator(Evaluator):
             self._background.shutdown(wait=False, cancel_futures=True)
 
     def cpu_workers(self) -> int:
-        pixels = len(self.train) * sum(self._trial_epochs) * math.prod(self.train.shape[:2])
+        room = self._room
+        pixels = len(room.train) * sum(self._trial_epochs) * math.prod(room.train.shape[:2])
         if pixels < _WORTH_WORKERS:
             return 1
-        space, needs = self._space, []
+        space, needs = room.space, []
         for op in space.real_ops:  # the largest cell has one operation throughout
             picks = np.array([(options == op).sum(axis=1).argmax() for options in space.decisions])
-            network = blueprint(space.decode(space.compose(picks)), self._skeleton)
-            needs.append(step_bytes(build_program(network, False), self._recipe.batch_size))
+            network = blueprint(space.decode(space.compose(picks)), room.skeleton)
+            program = build_program(network, network_layout(network))
+            needs.append(step_bytes(program, room.recipe.batch_size))
         return max(int(0.7 * memory_limit() / (_WORKER_BYTES + max(needs))), 1)
 
     def expect(self, jobs: Sequence[Job]) -> None:
         self._following = dict(pairwise(jobs))
 
     def _prepare(self, genotype: Genotype) -> tuple[Task, Engine]:
-        task = Task(blueprint(genotype, self._skeleton), self._recipe, self._normalise)
+        room = self._room
+        task = Task(blueprint(genotype, room.skeleton), room.recipe, room.normalise)
         return task, build_engine(task)
 
     def score(self, job: Job) -> Score:
         assert job.epochs is not None
-        ready = self._prepared.pop(job, None)
+        room, ready = self._room, self._prepared.pop(job, None)
         try:
             task, engine = ready.result() if ready else self._prepare(job.genotype)
         finally:
@@ -97,11 +102,12 @@ class TrainingEvaluator(Evaluator):
         label = f"trial {job.number + 1}/{len(self._trial_epochs)}  "
         on_step = self._pace.follow(label, job.epochs, sum(self._trial_epochs[job.number + 1 :]))
         folder = self.checkpoint(self._site.checkpoints, job.genotype)
-        state, _ = train(task, engine, self.train, job.epochs, self._seed, folder, on_step)
-        return Score(accuracy(engine, state, self.valid, self._recipe.batch_size))
+        state, losses = train(task, engine, room.train, job.epochs, room.seed, folder, on_step)
+        score = accuracy(engine, state, room.valid, room.recipe.batch_size)
+        return Score(score, losses=tuple(round(loss, 4) for loss in losses))
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
-        return network_size(genotype, self._skeleton)
+        return network_size(genotype, self._room.skeleton)
 
     def checkpoint(self, checkpoints: Path, genotype: Genotype) -> Path:
         return checkpoints / hashlib.sha256(str(genotype).encode()).hexdigest()[:16]
@@ -110,5 +116,3 @@ class TrainingEvaluator(Evaluator):
         keep = {self.checkpoint(checkpoints, genotype) for genotype in promotable()}
         for folder in set(checkpoints.glob("?" * 16)) - keep:
             shutil.rmtree(folder)
-        if not keep and checkpoints.exists():
-            shutil.rmtree(checkpoints)

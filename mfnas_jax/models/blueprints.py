@@ -1,7 +1,8 @@
 """The NAS-Bench-201 and DARTS networks, described from a genotype."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mfnas_jax.errors import InputError, unknown
 from mfnas_jax.models.layers import (
@@ -22,8 +23,8 @@ from mfnas_jax.models.layers import (
     Shift,
     Zero,
 )
-from mfnas_jax.spaces import NONE, DartsGenotype, Genotype, NB201Genotype
-from mfnas_jax.spaces.genotypes import by_node
+from mfnas_jax.spaces import NONE, Genotype, NB201Genotype
+from mfnas_jax.spaces.genotypes import Link, by_node
 
 SEARCH_CELLS = {"nb201": 17, "darts": 8}
 SEARCH_CHANNELS = 16
@@ -78,21 +79,44 @@ OPERATIONS: dict[str, Callable[[int, int], Chain]] = {
 """Each operation's layers, given the cell's width and the edge's stride."""
 
 
+class Wiring(NamedTuple):
+    """A searched cell: the links into each node, and the nodes that form its output."""
+
+    nodes: Sequence[Sequence[Link]]
+    outputs: tuple[int, ...] = (-1,)
+
+
+def wirings_of(genotype: Genotype) -> list[Wiring]:
+    if isinstance(genotype, NB201Genotype):
+        return [Wiring([[(op, at) for at, op in enumerate(node)] for node in genotype.nodes])]
+    return [
+        Wiring(by_node(genotype.normal), genotype.normal_concat),
+        Wiring(by_node(genotype.reduce), genotype.reduce_concat),
+    ]
+
+
 def blueprint(genotype: Genotype, skeleton: Skeleton) -> Blueprint:
     """Describe the network of a genotype."""
-    for op in genotype.ops:
+    return wired(genotype.space, wirings_of(genotype), skeleton)
+
+
+def wired(space: str, wirings: Sequence[Wiring], skeleton: Skeleton) -> Blueprint:
+    """Describe a space's network around its searched cells."""
+    check_operations(op for wiring in wirings for node in wiring.nodes for op, _ in node)
+    return _nb201(wirings[0], skeleton) if space == "nb201" else _darts(wirings, skeleton)
+
+
+def check_operations(ops: Iterable[str]) -> None:
+    for op in ops:
         if op not in OPERATIONS:
             raise unknown("operation", op, OPERATIONS)
-    if isinstance(genotype, NB201Genotype):
-        return _nb201(genotype, skeleton)
-    return _darts(genotype, skeleton)
 
 
 def _plain(*layers: Layer) -> Cell:
     return Cell(((-1, layers),))
 
 
-def _nb201(genotype: NB201Genotype, skeleton: Skeleton) -> Blueprint:
+def _nb201(wiring: Wiring, skeleton: Skeleton) -> Blueprint:
     width = skeleton.channels
     cells = [_plain(Conv(width, 3), Norm())]
     for position in range(skeleton.cells):
@@ -103,15 +127,15 @@ def _nb201(genotype: NB201Genotype, skeleton: Skeleton) -> Blueprint:
             nodes = (((0, _conv(width, 3, 2) + _conv(width, 3)), (0, shortcut)),)
         else:
             nodes = tuple(
-                tuple((source, OPERATIONS[op](width, 1)) for source, op in enumerate(node))
-                for node in genotype.nodes
+                tuple((source, OPERATIONS[op](width, 1)) for op, source in node)
+                for node in wiring.nodes
             )
-        cells.append(Cell(((-1, ()),), nodes))
+        cells.append(Cell(((-1, ()),), nodes, kind=None if position in skeleton.reductions else 0))
     cells.append(_plain(Norm(), Relu(), Classify(skeleton.classes)))
     return Blueprint(skeleton.image_shape, tuple(cells), _auxiliary(skeleton, stem_cells=1))
 
 
-def _darts(genotype: DartsGenotype, skeleton: Skeleton) -> Blueprint:
+def _darts(wirings: Sequence[Wiring], skeleton: Skeleton) -> Blueprint:
     width = skeleton.channels
     after_reduction = _is_large(skeleton)
     if after_reduction:
@@ -123,8 +147,7 @@ def _darts(genotype: DartsGenotype, skeleton: Skeleton) -> Blueprint:
     for position in range(skeleton.cells):
         reduces = position in skeleton.reductions
         width *= 2 if reduces else 1
-        links = genotype.reduce if reduces else genotype.normal
-        concat = genotype.reduce_concat if reduces else genotype.normal_concat
+        links, concat = wirings[reduces]
         if reduces and min(concat) < 2:
             raise InputError("reduce_concat cannot list a cell input, which is twice the size")
         older = (-min(2, len(cells)), _halve(width) if after_reduction else _conv(width, 1))
@@ -132,9 +155,9 @@ def _darts(genotype: DartsGenotype, skeleton: Skeleton) -> Blueprint:
             tuple(
                 _link(op, source, width, 2 if reduces and source < 2 else 1) for op, source in pair
             )
-            for pair in by_node(links)
+            for pair in links
         )
-        cells.append(Cell((older, (-1, _conv(width, 1))), nodes, concat))
+        cells.append(Cell((older, (-1, _conv(width, 1))), nodes, concat, int(reduces)))
         after_reduction = reduces
     cells.append(_plain(Classify(skeleton.classes)))
     return Blueprint(skeleton.image_shape, tuple(cells), _auxiliary(skeleton, stem_cells))

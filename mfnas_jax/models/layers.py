@@ -64,6 +64,11 @@ class Relu:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """Multiply by one weight. Only a supernet has it."""
+
+
+@dataclass(frozen=True)
 class Shift:
     """Move the image one pixel up and left, filling with zeros."""
 
@@ -107,7 +112,18 @@ class Classify:
 
 
 Layer: TypeAlias = (
-    Conv | Depthwise | Pool | Norm | Relu | Shift | Zero | Concat | DropPath | Quadrants | Classify
+    Conv
+    | Depthwise
+    | Pool
+    | Norm
+    | Relu
+    | Gate
+    | Shift
+    | Zero
+    | Concat
+    | DropPath
+    | Quadrants
+    | Classify
 )
 Chain: TypeAlias = tuple[Layer, ...]
 Edge: TypeAlias = tuple[int, Chain]
@@ -121,6 +137,7 @@ class Cell:
     inputs: tuple[Edge, ...]  # each reads an earlier cell's output: -1 is the latest
     nodes: tuple[tuple[Edge, ...], ...] = ()  # each sums edges from earlier states
     outputs: tuple[int, ...] = (-1,)  # the states whose channels are joined
+    kind: int | None = None  # which of an arch's cells it follows, if it is searched
 
 
 @dataclass(frozen=True)
@@ -135,6 +152,10 @@ class Blueprint:
 T = TypeVar("T")
 
 
+def edge_name(node: int, position: int) -> str:
+    return f"node{node}_edge{position}"
+
+
 def run_cell(
     cell: Cell,
     earlier: Sequence[T],
@@ -145,8 +166,8 @@ def run_cell(
     """Walk a cell over any kind of value. `apply` is given the name of each edge's weights."""
     states = [apply(f"input{i}", chain, earlier[at]) for i, (at, chain) in enumerate(cell.inputs)]
     for edges in cell.nodes:
-        name = f"node{len(states)}_edge"
-        states.append(add([apply(f"{name}{i}", c, states[at]) for i, (at, c) in enumerate(edges)]))
+        terms = [apply(edge_name(len(states), i), c, states[at]) for i, (at, c) in enumerate(edges)]
+        states.append(add(terms))
     return join([states[at] for at in cell.outputs])
 
 

@@ -73,6 +73,8 @@ def layer_weights(layer: Layer, shape: Shape) -> dict[str, Weight]:
         case layers.Classify(classes):
             bias = Weight((classes,), spread=channels**-0.5)
             return {"kernel": kernel(channels, classes), "bias": bias}
+        case layers.Gate():
+            return {"scale": Weight((1,), centre=1)}
         case layers.Norm():
             return {
                 "scale": Weight((channels,), centre=1),
@@ -89,11 +91,13 @@ class Layout:
 
     weights: dict[str, Weight] = field(default_factory=dict)
     offsets: dict[str, int] = field(default_factory=dict)
+    starts: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # `ends` before a chain
     drop_paths: int = 0
     _sizes: dict[Collection, int] = field(default_factory=lambda: dict.fromkeys(COLLECTIONS, 0))
 
     def add(self, path: str, chain: Chain, shape: Shape) -> Shape:
         """Append the weights of a chain, and return its output shape."""
+        self.starts[path] = self.ends()
         for position, layer in enumerate(chain):
             for name, weight in layer_weights(layer, shape).items():
                 key = f"{path}/{name}{position}"
@@ -108,6 +112,10 @@ class Layout:
 
     def size(self, collection: Collection) -> int:
         return self._sizes[collection]
+
+    def ends(self) -> tuple[int, int, int]:
+        """The params, statistics and drop paths so far."""
+        return self.size("params"), self.size("batch_stats"), self.drop_paths
 
     def initial(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Fresh flat `params` and `batch_stats`."""

@@ -61,6 +61,8 @@ class Layers(nn.Module):
                 return pool(x, layer.size, layer.stride, layer.padding)
             case layers.Norm():
                 return self._normalise(x, own, train)
+            case layers.Gate():
+                return x * own["scale"].value.astype(x.dtype)
             case layers.Shift():
                 pads = [(-1, 1, 0) if axis in "hw" else (0, 0, 0) for axis in axes]
                 return jax.lax.pad(x, jnp.zeros((), x.dtype), pads)

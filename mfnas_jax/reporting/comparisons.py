@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
 from mfnas_jax import folders
-from mfnas_jax.comparison.standings import CompareConfig, Entry, Spread
+from mfnas_jax.comparison.config import CompareConfig
+from mfnas_jax.comparison.standings import Entry, Spread
+from mfnas_jax.display import aligned
+from mfnas_jax.plots.canvas import Picture
 
 _TITLES = {"regret": "regret (points)", "valid_accuracy": "validation %", "test_accuracy": "test %"}
 
@@ -16,8 +18,7 @@ _TITLES = {"regret": "regret (points)", "valid_accuracy": "validation %", "test_
 def comparison_text(entries: Sequence[Entry]) -> str:
     spreads = [entry.spreads() for entry in entries]
     shown = [name for name in _TITLES if any(name in found for found in spreads)]
-    width = max(len(entry.strategy) for entry in entries) + 2
-    lines = [" " * width + "".join(f"{_TITLES[name]:<24}" for name in shown)]
+    rows = [["", *(_TITLES[name] for name in shown)]]
     for entry, found in zip(entries, spreads, strict=True):
         cells = [
             "{:.2f} +-{:.2f} ({:.2f})".format(*(100 * x for x in (s.mean, s.ci95, s.std)))
@@ -25,12 +26,9 @@ def comparison_text(entries: Sequence[Entry]) -> str:
             else ""
             for s in map(found.get, shown)
         ]
-        lines.append(f"{entry.strategy:<{width}}" + "".join(f"{cell:<24}" for cell in cells))
-    seeds = len(entries[0].regrets)
-    lines.append(
-        f"\nMean of {seeds:,} seeds, +- its 95% confidence interval, (standard deviation)."
-    )
-    return "\n".join(line.rstrip() for line in lines)
+        rows.append([entry.strategy, *cells])
+    note = f"Mean of {len(entries[0].regrets):,} seeds, +- its 95% confidence interval"
+    return f"{aligned(rows)}\n\n{note}, (standard deviation)."
 
 
 def _curve(entry: Entry) -> tuple[np.ndarray, np.ndarray]:
@@ -39,8 +37,8 @@ def _curve(entry: Entry) -> tuple[np.ndarray, np.ndarray]:
     return entry.costs[known], np.array([Spread.of(column) for column in entry.regrets.T[known]])
 
 
-def plot_regret(entries: Sequence[Entry], title: str, in_seconds: bool) -> Figure:
-    figure = Figure(figsize=(7, 4.2), dpi=150, layout="constrained")
+def plot_regret(entries: Sequence[Entry], title: str, in_seconds: bool) -> Picture:
+    figure = Picture(7, 4.2)
     axes = figure.subplots()
     for entry in entries:
         costs, spreads = _curve(entry)
@@ -68,7 +66,8 @@ def write_comparison(folder: Path, config: CompareConfig, entries: Sequence[Entr
         }
         for entry in entries
     }
-    folders.write_json(folder / folders.RESULT, {"seeds": config.seeds, "strategies": strategies})
+    seeds = len(config.seed_range)
+    folders.write_json(folder / folders.RESULT, {"seeds": seeds, "strategies": strategies})
     rows = [(e.strategy, name, *spread) for e in entries for name, spread in e.spreads().items()]
     folders.write_csv(folder / "summary.csv", ["strategy", "measure", *Spread._fields], rows)
     header = [
@@ -78,5 +77,5 @@ def write_comparison(folder: Path, config: CompareConfig, entries: Sequence[Entr
     ]
     points = [(e.strategy, cost, *s) for e in entries for cost, s in zip(*_curve(e), strict=True)]
     folders.write_csv(folder / "curves.csv", header, points)
-    title = f"{Path(config.table).name}: mean of {config.seeds:,} seeds, with 95% intervals"
+    title = f"{Path(config.table or 'cifar10').name}: mean of {seeds:,} seeds, with 95% intervals"
     plot_regret(entries, title, bool(config.seconds)).savefig(folder / "regret.png")

@@ -7,9 +7,9 @@ from itertools import accumulate
 from pathlib import Path
 
 from mfnas_jax.display import duration, labelled, percent
-from mfnas_jax.runs.config import SearchConfig
+from mfnas_jax.runs.config import ONE_SHOT, SearchConfig
 from mfnas_jax.runs.plans import Plan
-from mfnas_jax.runs.results import Result, Trial
+from mfnas_jax.runs.results import Result, Trial, leader
 
 _QUIET_SECONDS = 1.0
 
@@ -23,39 +23,46 @@ def watch(plan: Plan, resumed: list[Trial], say: Callable[[str], None]) -> Calla
         say(remark)
     if resumed:
         say(f"Resuming after {len(resumed):,} finished trials")
-    best = max((trial.valid_accuracy or 0 for trial in resumed), default=0)
+    best = leader(resumed, config.strategy)
     last_line = time.monotonic()
 
     def on_trial(trial: Trial) -> None:
         nonlocal best, last_line
-        best = max(best, trial.valid_accuracy or 0)
+        best = leader([best, trial] if best else [trial], config.strategy)
         ends_round = trial.number + 1 == ends[trial.round]
         slow = time.monotonic() - last_line > _QUIET_SECONDS
         if trial.error or slow or (ends_round and len(ends) <= 10) or trial.number + 1 == ends[-1]:
             last_line = time.monotonic()
             score = f"failed ({trial.error})" if trial.error else percent(trial.reward)
+            if config.strategy.startswith("darts"):
+                standing = f"{trial.genotype.skip_connections} skip connections"
+            else:
+                standing = f"best {percent(best.reward)}" if best else ""
             say(
                 f"round {trial.round + 1}/{len(ends)}  trial {trial.number + 1}/{ends[-1]}  "
-                f"{score}  best {percent(best)}"
+                f"{score}  {standing}"
             )
 
     return on_trial
 
 
-def summary(result: Result, config: SearchConfig) -> str:
-    """The winner, what it should be compared with, and the command that trains it."""
+def findings(result: Result, shared_weights: bool = False) -> dict[str, str]:
+    """The winner, and what it should be compared with."""
     best, standing = result.best, result.standing
     after = f" after {best.epochs} epoch{'s' * (best.epochs > 1)}" if best.epochs else ""
     lines = {"Best cell": str(best.genotype), "Validation": percent(best.reward) + after}
     if standing and standing.final_accuracy is not None and standing.final_epochs != best.epochs:
         lines["Validation"] += f"; {percent(standing.final_accuracy)} after {standing.final_epochs}"
+    if shared_weights or result.strategy in ONE_SHOT:
+        mixed = result.strategy.startswith("darts")
+        lines["Validation"] += ", of the whole supernet" if mixed else ", with shared weights"
     if best.test_accuracy is not None:
         lines["Test"] = percent(best.test_accuracy)
     if best.params is not None:
         lines["Size"] = f"{best.params:,} parameters" + (
             f", {best.macs:,} MACs" if best.macs else ""
         )
-    if len(front := result.pareto()) > 1:
+    if result.strategy not in ONE_SHOT and len(front := result.pareto()) > 1:
         points = (f"{percent(trial.reward)} at {trial.params:,}" for trial in front[-2::-1][:4])
         lines["Smaller cells"] = ", ".join(points) + " parameters"
     if standing:
@@ -70,6 +77,12 @@ def summary(result: Result, config: SearchConfig) -> str:
         lines["Training cost"] = "not in the table"
     if failed := sum(trial.status == "failed" for trial in result.trials):
         lines["Failed"] = f"{failed:,} of {len(result.trials):,} trials"
+    return lines
+
+
+def summary(result: Result, config: SearchConfig) -> str:
+    """The findings, and the command that trains the winner."""
+    lines = findings(result, config.shared_weights)
     if not result.complete:
         lines["Out of time"] = f"after {len(result.trials):,} trials; more --max-seconds continues"
     if result.folder:

@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     reward: float  # NaN if the trial failed
     seconds: float | None
     error: str | None = None
+    losses: tuple[float, ...] = ()
 
 
 @dataclass
@@ -42,7 +43,7 @@ def run_job(evaluator: Evaluator, job: Job) -> Outcome:
     """Score one job. A failure is an outcome, not an exception."""
     start = time.perf_counter()
     try:
-        reward, seconds = evaluator.score(job)
+        reward, seconds, losses = evaluator.score(job)
     except evaluator.fatal_errors:
         raise
     except Exception as error:
@@ -50,7 +51,7 @@ def run_job(evaluator: Evaluator, job: Job) -> Outcome:
     if seconds is None:
         seconds = time.perf_counter() - start
     problem = "the score was NaN" if math.isnan(reward) else None
-    return Outcome(job, reward, None if math.isnan(seconds) else seconds, problem)
+    return Outcome(job, reward, None if math.isnan(seconds) else seconds, problem, losses)
 
 
 def overran(job: Job, seconds: float) -> Outcome:

@@ -14,6 +14,9 @@ from mfnas_jax.models.size import Measure
 from mfnas_jax.recipes import TrainingSettings
 from mfnas_jax.settings import Bound, Count, Fraction, Seconds, setting
 
+ONE_SHOT = ("enas", "darts", "darts-second-order")
+"""The strategies that are defined by a supernet."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class SearchConfig(TrainingSettings):
@@ -26,7 +29,12 @@ class SearchConfig(TrainingSettings):
         None, "look scores up: cifar10 (the default for nb201), cifar100, imagenet16-120 or a file"
     )
     strategy: str = setting(
-        "mfnas", "mfnas, mfnas-bayes, evolution, local-search, reinforce, hyperband or random"
+        "mfnas",
+        "mfnas, mfnas-bayes, evolution, local-search, reinforce, hyperband or random; with --data "
+        "also enas, darts or darts-second-order",
+    )
+    shared_weights: bool = setting(
+        False, "score candidates in one supernet, rather than train each: cheaper, and rougher"
     )
     budget: Count | None = setting(None, "trials in all; scales the candidates (default: 65)")
     max_params: Bound | None = setting(None, "never propose a network with more parameters")
@@ -59,6 +67,8 @@ class SearchConfig(TrainingSettings):
     )
 
     def __post_init__(self) -> None:
+        if self.uses_supernet:
+            self._check_supernet()
         if self.ray and self.workers:
             raise InputError(
                 "give workers or ray, not both; Ray decides how many trials run at once"
@@ -69,6 +79,35 @@ class SearchConfig(TrainingSettings):
             raise InputError('Ray is not installed: run `pip install ".[ray]"` in the checkout')
         if os.name != "posix" and ((self.workers or 1) > 1 or self.max_trial_seconds):
             raise InputError("worker processes need Linux, macOS or WSL")
+
+    @property
+    def uses_supernet(self) -> bool:
+        return self.shared_weights or self.strategy in ONE_SHOT
+
+    @property
+    def supernet_user(self) -> str:
+        """The setting that asks for a supernet, for messages."""
+        return self.strategy if self.strategy in ONE_SHOT else "shared_weights"
+
+    def _check_supernet(self) -> None:
+        if self.table:
+            raise InputError(
+                f"{self.supernet_user} trains shared weights on images, and a table holds only "
+                "the scores of separate trainings; give data instead"
+            )
+        if self.ray or (self.workers or 1) > 1 or self.max_trial_seconds:
+            raise InputError(
+                f"{self.supernet_user} trains one supernet in one process, so workers, ray and "
+                "max_trial_seconds do not apply"
+            )
+        if self.strategy == "hyperband":
+            raise InputError("hyperband returns to short trainings, which one supernet cannot")
+        unused = ["auxiliary", "drop_path"]
+        if self.strategy.startswith("darts"):
+            unused += ["budget", "candidates", "epsilons", "parallel", "max_params", "max_macs"]
+        for name in unused:
+            if getattr(self, name):
+                raise InputError(f"{name} has no effect on a search with {self.supernet_user}")
 
     def build_space(self) -> spaces.Space:
         build = spaces.nb201 if self.space == "nb201" else spaces.darts

@@ -1,5 +1,6 @@
 """Carry out a planned search, in a run folder if it has one."""
 
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -9,10 +10,10 @@ from pathlib import Path
 from mfnas_jax import folders
 from mfnas_jax.display import percent
 from mfnas_jax.errors import SearchError, TimeUp
-from mfnas_jax.evaluators.base import Site
+from mfnas_jax.evaluators.base import Deriver, Site
 from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.runs.journal import Journal
-from mfnas_jax.runs.loop import pick_best, run_rounds
+from mfnas_jax.runs.loop import pick_best, run_derivations, run_rounds
 from mfnas_jax.runs.plans import Plan
 from mfnas_jax.runs.results import Result, Trial, leader
 from mfnas_jax.runs.staffing import choose_runner
@@ -44,7 +45,7 @@ def execute(plan: Plan, folder: Path | None, watch: Watch, say: Say) -> Result:
             compared = standing(best, len(trials), evaluator, domain)
         if len(trials) > resumed or not complete:
             spent = max(spent, min(site.elapsed(), config.max_seconds or site.elapsed()))
-        result = Result(best, tuple(trials), compared, folder, complete, spent)
+        result = Result(best, tuple(trials), compared, folder, complete, spent, config.strategy)
         if folder:
             folders.write_json(folder / folders.RESULT, result.to_json())
         return result
@@ -62,7 +63,11 @@ def _run(plan: Plan, site: Site, journal: Journal, on_trial: Callable[[Trial], N
     try:
         runner = choose_runner(plan, site)
         with runner.running():
-            run_rounds(plan.controller, plan.schedule, runner, plan.config.seed, journal, on_trial)
+            if isinstance(plan.evaluator, Deriver):
+                run_derivations(plan.schedule, runner, journal, on_trial)
+            else:
+                seed = plan.config.seed
+                run_rounds(plan.controller, plan.schedule, runner, seed, journal, on_trial)
     except TimeUp:
         return False
     except KeyboardInterrupt as interrupt:
@@ -71,4 +76,5 @@ def _run(plan: Plan, site: Site, journal: Journal, on_trial: Callable[[Trial], N
                 f"Best of {len(journal.trials):,} trials: {percent(best.reward)} {best.genotype}"
             )
         raise
+    shutil.rmtree(site.checkpoints, ignore_errors=True)
     return True

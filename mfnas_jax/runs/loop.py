@@ -1,5 +1,6 @@
 """Algorithm 1: the one loop that joins a controller, a schedule and an evaluator."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -11,8 +12,8 @@ import numpy as np
 from mfnas_jax.controllers import Controller
 from mfnas_jax.controllers.base import check_reward
 from mfnas_jax.errors import SearchError
-from mfnas_jax.evaluators.base import Evaluator, Job
-from mfnas_jax.runners.base import Outcome, Runner
+from mfnas_jax.evaluators.base import Deriver, Evaluator, Job
+from mfnas_jax.runners.base import Outcome, Runner, run_job
 from mfnas_jax.runs.journal import Journal
 from mfnas_jax.runs.results import Best, Trial, leader
 from mfnas_jax.runs.schedule import Round, Schedule, batches
@@ -54,6 +55,7 @@ def run_rounds(
     for step, (number, this) in enumerate(batches(schedule)):
         promoted = _leaders(latest.values(), this, this.promoted)
         key = round_key(np.uint32(seed), step)
+        evaluator.follow(state)
         archs, state = controller.ask(key, state, width, this.places - len(promoted))
         plan = [(trial.genotype, trial.epochs or 0) for trial in promoted]
         plan += [(space.decode(arch), 0) for arch in np.asarray(archs) if arch[0, 0] != BLANK]
@@ -65,7 +67,7 @@ def run_rounds(
         unpromoted[number] -= this.promoted
         needed = partial(_still_needed, latest, jobs, journal, schedule, unpromoted)
         for outcome in runner.run([j for j in jobs if j.number not in journal.trials]):
-            trial = as_trial(outcome, number, runner)
+            trial = _as_trial(outcome, number, runner)
             journal.add(trial)
             latest[trial.genotype] = trial
             evaluator.keep_only(checkpoints, needed)
@@ -77,12 +79,26 @@ def run_rounds(
             told[row], rewards[row] = space.encode(trial.genotype), trial.reward
         state = controller.tell(state, told, rewards, this.epochs or 0)
         trials += finished
-    evaluator.keep_only(checkpoints, tuple)
     return trials
 
 
-def as_trial(outcome: Outcome, round_number: int, runner: Runner) -> Trial:
-    job, reward, seconds, error = outcome
+def run_derivations(
+    schedule: Schedule, runner: Runner, journal: Journal, on_trial: Callable[[Trial], None]
+) -> None:
+    """DARTS's loop: a trial a round, which is the cell derived then."""
+    assert isinstance(runner.evaluator, Deriver)
+    for number, this in enumerate(schedule):
+        if number not in journal.trials:
+            runner.site.check_time()
+            start, genotype = time.perf_counter(), runner.evaluator.derive(this.epochs or 0)
+            outcome = run_job(runner.evaluator, Job(number, genotype, this.epochs))
+            outcome = outcome._replace(seconds=time.perf_counter() - start)
+            journal.add(_as_trial(outcome, number, runner))
+            on_trial(journal.trials[number])
+
+
+def _as_trial(outcome: Outcome, round_number: int, runner: Runner) -> Trial:
+    job, reward, seconds, error, losses = outcome
     check_reward(reward)
     params, macs = runner.evaluator.size(job.genotype)
     return Trial(
@@ -97,6 +113,7 @@ def as_trial(outcome: Outcome, round_number: int, runner: Runner) -> Trial:
         macs=macs,
         error=error,
         elapsed=runner.site.elapsed(),
+        losses=losses,
     )
 
 

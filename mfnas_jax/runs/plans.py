@@ -1,7 +1,7 @@
 """Turn settings into the parts of a search, checking them before anything is written."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,11 @@ from mfnas_jax.errors import InputError, unknown
 from mfnas_jax.evaluators.base import Evaluator
 from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.evaluators.objective import ObjectiveEvaluator
-from mfnas_jax.models.blueprints import OPERATIONS, Skeleton
+from mfnas_jax.models.blueprints import Skeleton
 from mfnas_jax.models.size import size_limit
 from mfnas_jax.recipes import TrainingSettings
 from mfnas_jax.runs.config import SearchConfig
-from mfnas_jax.runs.schedule import MAX_TRIALS, Schedule, round_epochs, trial_epochs
+from mfnas_jax.runs.schedule import MAX_TRIALS, Schedule, round_epochs
 from mfnas_jax.runs.strategies import build_controller, build_schedule
 from mfnas_jax.spaces import Domain, Space, whole
 from mfnas_jax.tables import BUILTIN, Table, builtin_table, read_curves, read_table
@@ -45,6 +45,7 @@ class Plan:
             "ops": space.ops,
             "nodes": space.nodes,
             "strategy": config.strategy,
+            "shared_weights": config.uses_supernet,
             "seed": config.seed,
             "budget": sum(this.places for this in self.schedule),
             "candidates": [this.places for this in self.schedule],
@@ -75,6 +76,8 @@ def bounded_domain(config: SearchConfig, skeleton: Skeleton) -> Domain:
 
 
 def plan_objective(config: SearchConfig, objective: Callable[..., float]) -> Plan:
+    if config.uses_supernet:
+        raise InputError(f"{config.supernet_user} trains shared weights, so it needs images")
     side = config.image_size or 32
     skeleton = config.skeleton(10, (side, side, 3))
     evaluator = ObjectiveEvaluator(objective, skeleton)
@@ -97,8 +100,12 @@ def open_table(name: str, space: Space) -> Table:
 
 def plan_search(config: SearchConfig, arrays: Any = None) -> Plan:
     """Plan a search on a table, on `config.data`, or on arrays from Python."""
-    if config.table is None and (arrays is not None or config.data or config.space == "darts"):
-        return _plan_training(config, (config.data or "cifar10") if arrays is None else arrays)
+    wants_images = arrays is not None or config.data or config.uses_supernet
+    if config.table is None and (wants_images or config.space == "darts"):
+        # Imported here, so that a table search starts without the training libraries.
+        from mfnas_jax.runs.training_plans import plan_training
+
+        return plan_training(config, (config.data or "cifar10") if arrays is None else arrays)
     if arrays is not None:
         raise InputError("data has no effect on a search with a table")
     return plan_table(config)
@@ -108,38 +115,6 @@ def _refuse_unused(config: SearchConfig, source: str, names: Collection[str]) ->
     for name in sorted(names):
         if getattr(config, name) != getattr(SearchConfig(), name):
             raise InputError(f"{name} has no effect on a search with {source}")
-
-
-def _plan_training(config: SearchConfig, data: Any) -> Plan:
-    # Imported here, so that a table search starts without the training libraries.
-    from mfnas_jax.data.datasets import open_dataset
-    from mfnas_jax.evaluators.training import TrainingEvaluator
-    from mfnas_jax.training.allocator import prepare_for_cpu_training
-
-    prepare_for_cpu_training()
-    epochs = round_epochs(config)
-    for op in config.build_space().ops:
-        if op not in OPERATIONS:
-            raise unknown("operation", op, OPERATIONS)
-    recipe = config.build_recipe("nb201" if config.space == "nb201" else "search")
-    dataset = open_dataset(data, config.side(recipe), config.held_out)
-    skeleton = config.skeleton(len(dataset.catalog.class_names), dataset.image_shape)
-    skeleton = replace(skeleton, auxiliary=recipe.auxiliary > 0)
-    controller, schedule = assemble(config, bounded_domain(config, skeleton), epochs)
-    fraction = config.valid_fraction or (0.5 if config.space == "nb201" else 0.4)
-    train, valid = dataset.for_search(fraction, config.seed)
-    evaluator = TrainingEvaluator(
-        dataset.split(train, recipe.centre_share, recipe.imagenet),
-        dataset.split(valid, recipe.centre_share),
-        skeleton,
-        recipe,
-        config.seed,
-        trial_epochs(schedule),
-        controller.domain.space,
-    )
-    identity = dataset.identity() | recipe.identity() | {"valid_fraction": fraction}
-    remark = dataset.describe(train=len(evaluator.train), validation=len(evaluator.valid))
-    return Plan(config, controller, schedule, evaluator, dataset.catalog.name, identity, [remark])
 
 
 def plan_table(config: SearchConfig, table: Table | None = None) -> Plan:

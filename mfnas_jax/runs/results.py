@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from mfnas_jax.runs.config import ONE_SHOT
 from mfnas_jax.spaces import Genotype, parse_genotype
 
 
@@ -25,29 +26,43 @@ class Trial:
     macs: int | None = None
     error: str | None = None
     elapsed: float = field(default=0, compare=False)  # the search's wall clock when it ended
+    losses: tuple[float, ...] = field(default=(), compare=False, repr=False)  # by epoch
 
     @property
     def reward(self) -> float:
         return float("nan") if self.valid_accuracy is None else self.valid_accuracy
 
     def to_json(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)} | {
-            "genotype": str(self.genotype)
+        genotype = self.genotype
+        return vars(self) | {
+            "genotype": str(genotype),
+            "skip_connections": genotype.skip_connections,
         }
+
+    def row(self) -> dict[str, Any]:
+        content = self.to_json()
+        return {name: content[name] for name in COLUMNS}
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Trial":
-        values: dict[str, Any] = {
-            f.name: msgspec.convert(content[f.name], str if f.name == "genotype" else f.type)
-            for f in fields(Trial)
-        }
-        values["genotype"] = parse_genotype(values["genotype"])
-        return Trial(**values)
+        stored = msgspec.convert(content, _StoredTrial)
+        return Trial(**vars(stored) | {"genotype": parse_genotype(stored.genotype)})
+
+
+COLUMNS = [f.name for f in fields(Trial) if f.name != "losses"] + ["skip_connections"]
+"""Of a trial as a row of a table."""
+
+
+@dataclass(frozen=True)
+class _StoredTrial(Trial):
+    genotype: str  # type: ignore[assignment]
 
 
 def leader(trials: Sequence[Trial], strategy: str) -> Trial | None:
     """The cell that a search would return after these trials, given in order."""
     succeeded = [trial for trial in trials if trial.status == "ok"]
+    if strategy in ONE_SHOT:  # their earlier rounds only taught them
+        succeeded = [trial for trial in succeeded if trial.round == succeeded[-1].round]
     return max(succeeded, key=lambda trial: trial.reward, default=None)
 
 
@@ -78,6 +93,7 @@ class Result:
     folder: Path | None = field(default=None, compare=False)
     complete: bool = True  # False if the time ran out before the schedule did
     elapsed: float = field(default=0, compare=False)  # wall-clock seconds, over all resumes
+    strategy: str = "mfnas"
 
     @property
     def seconds(self) -> float | None:
@@ -93,6 +109,17 @@ class Result:
             if not front or trial.reward > front[-1].reward:
                 front.append(trial)
         return front
+
+    def to_frame(self) -> Any:
+        """The trials as a pandas data frame, by number."""
+        import pandas  # the `notebooks` extra
+
+        return pandas.DataFrame([trial.row() for trial in self.trials]).set_index("number")
+
+    def _repr_html_(self) -> str:
+        from mfnas_jax.reporting.page import result_card  # only a notebook needs the drawing
+
+        return result_card(self)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,8 @@ from mfnas_jax.runs.config import SearchConfig
 PAPER_CANDIDATES = (30, 20, 10, 5)
 PAPER_EPOCHS = (30, 60, 70, 80)
 ETA = 3  # Hyperband keeps a third at each rung
+ONE_SHOT_EPOCHS = 50
+ENAS_REWARDS, ENAS_SAMPLES = 300, 10  # an epoch, and an update of the policy
 MAX_TRIALS = 1_000_000
 T = TypeVar("T")
 
@@ -92,6 +94,26 @@ def hyperband_schedule(config: SearchConfig, rungs: Sequence[int], available: in
     return _affordable(config, rounds, sum(PAPER_CANDIDATES), available)
 
 
+def one_shot_schedule(config: SearchConfig) -> Schedule:
+    """A round for each epoch of the supernet. ENAS ends with one that chooses its winner."""
+    epochs = max(config.epochs or [ONE_SHOT_EPOCHS])
+    if config.strategy != "enas":
+        return tuple(Round(1, 0, epoch + 1, 0.0, 1) for epoch in range(epochs))
+    if len(config.candidates or ()) > 1:
+        raise InputError("enas takes one value of candidates: the rewards of each epoch")
+    each = config.candidates[0] if config.candidates else ENAS_REWARDS
+    total = config.budget or each * epochs + min(each, ENAS_SAMPLES)
+    _check_total(total)
+    final = min(ENAS_SAMPLES, each, math.ceil(total / (epochs + 1)))
+    epsilons, at_once = config.epsilons or (0.0,), config.parallel or ENAS_SAMPLES
+    teaching = [
+        Round(places, 0, epoch + 1, epsilons[epoch * len(epsilons) // epochs], min(at_once, places))
+        for epoch, places in enumerate(_scale([1] * epochs, total - final))
+        if places
+    ]
+    return *teaching, Round(final, 0, epochs, 0.0, final)
+
+
 def hyperband_rungs(config: SearchConfig, longest: int, held: Sequence[int] | None) -> list[int]:
     """The epochs given, or up to four counts a factor of 3 apart, or the nearest to them held."""
     if config.epochs and len(set(config.epochs)) > 1:
@@ -102,13 +124,17 @@ def hyperband_rungs(config: SearchConfig, longest: int, held: Sequence[int] | No
     return sorted({min(held, key=lambda count: abs(math.log(count / e))) for e in ideal})
 
 
+def _check_total(total: int) -> None:
+    if total > MAX_TRIALS:
+        raise InputError(f"a search has at most {MAX_TRIALS:,} trials, not {total:,}")
+
+
 def _affordable(
     config: SearchConfig, rounds: Callable[[int], Schedule], default: int, available: int
 ) -> Schedule:
     """The rounds of the budget. Only the default budget shrinks to fit a small domain."""
     total = config.budget or default
-    if total > MAX_TRIALS:
-        raise InputError(f"a search has at most {MAX_TRIALS:,} trials, not {total:,}")
+    _check_total(total)
     if sum(r.places - r.promoted for r in rounds(total)) <= available:
         return rounds(total)
     if config.budget or config.candidates:

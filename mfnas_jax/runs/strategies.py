@@ -6,12 +6,13 @@ from functools import lru_cache
 from mfnas_jax import controllers
 from mfnas_jax.controllers import Controller
 from mfnas_jax.errors import InputError, unknown
-from mfnas_jax.runs.config import SearchConfig
+from mfnas_jax.runs.config import ONE_SHOT, SearchConfig
 from mfnas_jax.runs.schedule import (
     Schedule,
     batches,
     hyperband_rungs,
     hyperband_schedule,
+    one_shot_schedule,
     paper_schedule,
 )
 from mfnas_jax.spaces import Domain
@@ -37,10 +38,12 @@ def build_schedule(
     held: Sequence[int] | None = None,
 ) -> Schedule:
     """`epochs` has one value a round, or one for all. `held` are a table's epoch counts."""
-    if config.strategy not in STRATEGIES:
-        raise unknown("strategy", config.strategy, STRATEGIES)
+    if config.strategy not in (known := [*STRATEGIES, *ONE_SHOT]):
+        raise unknown("strategy", config.strategy, known)
     if not available:
         raise InputError("no network is within both size limits")
+    if config.strategy in ONE_SHOT:
+        return one_shot_schedule(config)
     if config.strategy != "hyperband":
         return paper_schedule(config, epochs, available, config.strategy not in _WHOLE_ROUNDS)
     return hyperband_schedule(
@@ -50,6 +53,10 @@ def build_schedule(
 
 @lru_cache(maxsize=16)  # so that many seeds in one process compile once
 def build_controller(strategy: str, domain: Domain, schedule: Schedule) -> Controller:
-    controller = STRATEGIES[strategy](domain, sum(this.places for this in schedule))
-    epsilons = [batch.epsilon for _, batch in batches(schedule)]
-    return controllers.epsilon_greedy(controller, epsilons) if any(epsilons) else controller
+    if strategy in ONE_SHOT:  # DARTS uses only the domain
+        controller = (controllers.enas if strategy == "enas" else controllers.random_search)(domain)
+    else:
+        controller = STRATEGIES[strategy](domain, sum(this.places for this in schedule))
+    if any(epsilons := [batch.epsilon for _, batch in batches(schedule)]):
+        controller = controllers.epsilon_greedy(controller, epsilons)
+    return controllers.with_replacement(controller) if strategy in ONE_SHOT else controller

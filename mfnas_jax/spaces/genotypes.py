@@ -1,7 +1,7 @@
 """Architectures on the host: hashable, and printed in the field's spellings."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 NONE = "none"
 """The operation that marks an absent edge, in every space."""
@@ -10,8 +10,15 @@ Link = tuple[str, int]
 """An operation and the node that it reads."""
 
 
+class _Drawn:
+    def _repr_png_(self: Any) -> tuple[bytes, dict[str, int]]:
+        from mfnas_jax.plots import cell  # only a notebook needs the drawing
+
+        return cell(self)._repr_png_()
+
+
 @dataclass(frozen=True, repr=False)
-class NB201Genotype:
+class NB201Genotype(_Drawn):
     """A NAS-Bench-201 cell. `nodes[v - 1][u]` is the operation from node u to node v."""
 
     space: ClassVar[str] = "nb201"
@@ -20,6 +27,10 @@ class NB201Genotype:
     @property
     def ops(self) -> tuple[str, ...]:
         return sum(self.nodes, ())
+
+    @property
+    def skip_connections(self) -> int:
+        return self.ops.count(_SKIP)
 
     def __str__(self) -> str:
         return "+".join(
@@ -31,7 +42,7 @@ class NB201Genotype:
 
 
 @dataclass(frozen=True, repr=False)
-class DartsGenotype:
+class DartsGenotype(_Drawn):
     """A normal and a reduction cell: two links a node, and the nodes that form the output."""
 
     space: ClassVar[str] = "darts"
@@ -43,6 +54,11 @@ class DartsGenotype:
     @property
     def ops(self) -> tuple[str, ...]:
         return tuple(op for op, _ in self.normal + self.reduce)
+
+    @property
+    def skip_connections(self) -> int:
+        """In the normal cell, where DARTS is known to collect them."""
+        return self.ops[: len(self.normal)].count(_SKIP)
 
     def sorted(self) -> Self:
         """The same network with each node's links in the order of their sources."""

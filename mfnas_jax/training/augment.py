@@ -58,6 +58,15 @@ def augment(recipe: Recipe, normalise: Normalisation, images: Array, draws: Arra
     return x
 
 
+@jax.jit(static_argnums=(0, 1, 2))
+def network_input(
+    recipe: Recipe, normalise: Normalisation, axes: str, images: Array, draws: Array | None
+) -> Array:
+    """The images, augmented if there are `draws`, with their axes in the order of `axes`."""
+    x = normalise(images) if draws is None else augment(recipe, normalise, images, draws)
+    return x.transpose(["nhwc".index(axis) for axis in axes])
+
+
 def _jitter(x: Array, brightness: Array, contrast: Array, saturation: Array, hue: Array) -> Array:
     """Brightness, contrast and saturation within 40%, and hue within a fifth of a turn."""
 

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
@@ -16,7 +17,12 @@ from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.folders import FORMAT
 from mfnas_jax.training.step import TrainState
 
-logging.getLogger("absl").setLevel(logging.ERROR)
+logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it also raises
+_OVERHEAD_BYTES = 2**18
+
+
+def _disk_full() -> OSError:
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class Checkpoints:
@@ -41,6 +47,8 @@ class Checkpoints:
     def save(self, state: TrainState, losses: list[float]) -> None:
         """`losses` has one entry an epoch, so its length is the position in the data."""
         self._finish()
+        if shutil.disk_usage(self._folder).free < sum(x.nbytes for x in state) + _OVERHEAD_BYTES:
+            raise _disk_full()  # before TensorStore's threads each print their own traceback
         tree = {"format": np.array([FORMAT]), "losses": np.array(losses), **state._asdict()}
         arguments = ocp.args.StandardSave(tree)
         self._writing = self._writer.submit(self._manager.save, len(losses), args=arguments)
@@ -48,8 +56,8 @@ class Checkpoints:
     def _finish(self) -> None:
         # TensorStore reports a full disk as a ValueError, which would pass for a bad candidate.
         if self._writing and (error := self._writing.exception()):
-            if (full := os.strerror(errno.ENOSPC)) in str(error):
-                raise OSError(errno.ENOSPC, full)
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise _disk_full()
             raise OSError(f"cannot write a checkpoint in {self._folder}: {one_line(error)}")
 
     def restore(self) -> tuple[TrainState, list[float]] | None:

@@ -5,9 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from mfnas_jax.models.supernet import Supernet
 from mfnas_jax.recipes import Recipe
 from mfnas_jax.training.piecewise import PiecewiseEngine
 from mfnas_jax.training.step import Engine, Task
+from mfnas_jax.training.supernet_passes import InOneProgram, InPieces, Runs
 from mfnas_jax.training.whole import WholeEngine
 
 
@@ -20,6 +22,14 @@ def _has_bfloat16(device: Any) -> bool:
 def compute_type(recipe: Recipe) -> Any:
     auto = recipe.precision == "auto" and _has_bfloat16(jax.local_devices()[0])
     return jnp.bfloat16 if auto or recipe.precision == "bfloat16" else jnp.float32
+
+
+def build_supernet(task: Task, supernet: Supernet) -> Runs:
+    """On one device. Mixed edges stay in float32, where DARTS's small differences survive."""
+    dtype = jnp.float32 if supernet.mixed else compute_type(task.recipe)
+    if jax.local_devices()[0].platform == "cpu" and dtype == jnp.float32:
+        return InPieces(task, supernet)
+    return InOneProgram(task, supernet, dtype)
 
 
 def build_engine(task: Task, trains: bool = True, hosts: int = 1) -> Engine:

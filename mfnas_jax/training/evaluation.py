@@ -1,6 +1,9 @@
 """Run a network over a split."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -8,21 +11,27 @@ from mfnas_jax.data.splits import Split
 from mfnas_jax.training.step import Engine, TrainState
 
 
+def logits_at(
+    logits: Callable[[np.ndarray], Any], split: Split, order: np.ndarray, batch_size: int
+) -> np.ndarray:
+    """One row for each position in `order`. The last batch is padded, and the padding dropped."""
+    positions = np.resize(order, (math.ceil(len(order) / batch_size), batch_size))
+    parts = [logits(images) for images in split.batches(positions)]
+    rows = np.concatenate([np.asarray(part).reshape(batch_size, -1) for part in parts])
+    return rows[: len(order)]
+
+
 def split_logits(engine: Engine, state: TrainState, split: Split, batch_size: int) -> np.ndarray:
-    """One row for each image. The last batch is padded, and the padding is dropped."""
-    placed = engine.place(state)
-    positions = np.resize(np.arange(len(split)), (math.ceil(len(split) / batch_size), batch_size))
-    parts = [engine.logits(placed, images) for images in split.batches(positions)]
-    return np.concatenate([np.asarray(part).reshape(batch_size, -1) for part in parts])[
-        : len(split)
-    ]
+    logits = partial(engine.logits, engine.place(state))
+    return logits_at(logits, split, np.arange(len(split)), batch_size)
+
+
+def share_correct(logits: np.ndarray, labels: np.ndarray) -> float:
+    """NaN if the network's outputs have overflowed."""
+    return (
+        float(np.mean(logits.argmax(axis=1) == labels)) if np.isfinite(logits).all() else math.nan
+    )
 
 
 def accuracy(engine: Engine, state: TrainState, split: Split, batch_size: int) -> float:
-    """NaN if the network's outputs have overflowed."""
-    logits = split_logits(engine, state, split, batch_size)
-    return (
-        float(np.mean(logits.argmax(axis=1) == split.labels))
-        if np.isfinite(logits).all()
-        else math.nan
-    )
+    return share_correct(split_logits(engine, state, split, batch_size), split.labels)

@@ -182,7 +182,7 @@ def train_model(training: Training, folder: Path, say: Callable[[str], None]) ->
         if not hosts.from_first((folder / folders.RESULT).exists()):
             say(f"Training {summary['params']:,} parameters on {training.dataset.catalog.name}")
             say(training.dataset.describe(train=len(training.train), test=len(training.test or ())))
-            model, losses = _train(training, folder / folders.CHECKPOINTS, say)
+            model = _train(training, folder / folders.CHECKPOINTS, say)
             outcome = {
                 "test_accuracy": model.test_accuracy,
                 "test_images": len(training.test or ()),
@@ -190,7 +190,8 @@ def train_model(training: Training, folder: Path, say: Callable[[str], None]) ->
             with hosts.together():
                 if hosts.is_first:
                     model.save(folder)
-                    result = {**outcome, **summary, "losses": losses}
+                    result = {**outcome, **summary, "class_names": model.class_names}
+                    result["losses"] = model.losses
                     folders.write_json(folder / folders.RESULT, result)
         if not hosts.is_first:
             return None
@@ -198,9 +199,7 @@ def train_model(training: Training, folder: Path, say: Callable[[str], None]) ->
         return Model.load(folder)
 
 
-def _train(
-    training: Training, folder: Path, say: Callable[[str], None]
-) -> tuple[Model, list[float]]:
+def _train(training: Training, folder: Path, say: Callable[[str], None]) -> Model:
     split, hosts, seed = training.train, training.hosts, training.config.seed
     recipe = fit_batch(training.recipe, len(split), hosts.total)
     normalise = Normalisation(*split.statistics())
@@ -219,7 +218,8 @@ def _train(
         *normalise,
         recipe.centre_share,
         score,
+        tuple(losses),
     )
     named = task.layout.named(state.params, state.stats)
     weights = {path: value for path, value in named.items() if not path.startswith("auxiliary/")}
-    return Model(description, weights), losses
+    return Model(description, weights)

@@ -41,6 +41,7 @@ class Description:
     std: tuple[float, ...]
     centre_share: float
     test_accuracy: float | None = None
+    losses: tuple[float, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,11 @@ class Model:
     @property
     def test_accuracy(self) -> float | None:
         return self.description.test_accuracy
+
+    @property
+    def losses(self) -> tuple[float, ...]:
+        """The mean training loss of each epoch."""
+        return self.description.losses
 
     @cached_property
     def task(self) -> Task:

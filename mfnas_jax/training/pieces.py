@@ -23,11 +23,12 @@ _CACHED = 1024  # far more than one search needs, and a bound for a process that
 
 
 def cut(chain: Chain) -> list[Chain]:
-    """Divide a chain into pieces. A ReLU joins the layer after it, drop-path the one before."""
+    """Divide a chain into pieces. A ReLU joins the layer after it, a scaling the one before."""
     pieces: list[Chain] = []
     for layer in chain:
         if pieces and (
-            isinstance(pieces[-1][-1], layers.Relu) or isinstance(layer, layers.DropPath)
+            isinstance(pieces[-1][-1], layers.Relu)
+            or isinstance(layer, layers.DropPath | layers.Gate)
         ):
             pieces[-1] += (layer,)
         else:

@@ -1,12 +1,14 @@
 """A network as a list of steps over numbered values, without the steps that have no effect."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from mfnas_jax.models import layers
 from mfnas_jax.models.layers import Blueprint, Chain, run_network
-from mfnas_jax.models.layout import COLLECTIONS, Layout, Shape, joined_shape
+from mfnas_jax.models.layout import Layout, Shape, joined_shape
 from mfnas_jax.training.pieces import cut
 
 
@@ -25,12 +27,33 @@ class Program:
     """Value 0 is the images."""
 
     shapes: list[Shape]
+    folded: bool  # whether pieces also add; that is faster, and there are more of them to compile
     instructions: list[Instruction] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
 
 
-def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
-    program, layout, zeros = Program([blueprint.image_shape]), Layout(), set()
+_ABSENT = -1
+
+
+@lru_cache(4096)
+def _measured(chain: Chain, shape: Shape) -> list[tuple[Chain, Shape, int, int, int]]:
+    """A chain's pieces, each with its output shape and its params, statistics and drop paths."""
+    found = []
+    for piece in cut(chain):
+        layout = Layout()
+        shape = layout.add("piece", piece, shape)
+        found.append((piece, shape, *layout.ends()))
+    return found
+
+
+def build_program(
+    blueprint: Blueprint,
+    layout: Layout,
+    drops_paths: bool = False,
+    left_out: Container[str] | None = None,
+) -> Program:
+    """`left_out` are the paths of a supernet that do not run. It also turns folding off."""
+    program, zeros = Program([blueprint.image_shape], left_out is None), set()
 
     fresh: set[int] = set()  # results of the current node's edges, which nothing else reads
 
@@ -40,24 +63,25 @@ def build_program(blueprint: Blueprint, drops_paths: bool) -> Program:
         return len(program.shapes) - 1
 
     def apply(path: str, chain: Chain, value: int) -> int:
-        for piece in cut(chain):
-            starts, column = [layout.size(c) for c in COLLECTIONS], layout.drop_paths
-            shape = layout.add(str(len(program.shapes)), piece, program.shapes[value])
-            params, stats = (
-                slice(s, layout.size(c)) for s, c in zip(starts, COLLECTIONS, strict=True)
-            )
-            drops = drops_paths and layout.drop_paths > column
+        if value == _ABSENT or (left_out and path in left_out):
+            return _ABSENT
+        param, stat, column = layout.starts[path]
+        for piece, shape, params, stats, columns in _measured(chain, program.shapes[value]):
+            drops = drops_paths and columns > 0
             kept = tuple(x for x in piece if drops or not isinstance(x, layers.DropPath))
-            step = Instruction("piece", (value,), 0, kept, params, stats, column if drops else None)
-            value = emit(shape, step)
+            own = slice(param, param + params), slice(stat, stat + stats)
+            value = emit(
+                shape, Instruction("piece", (value,), 0, kept, *own, column if drops else None)
+            )
+            param, stat, column = param + params, stat + stats, column + columns
             if isinstance(piece[0], layers.Zero):
                 zeros.add(value)
-        if chain and "_node" in path:
+        if chain and "_node" in path and program.folded:
             fresh.add(value)
         return value
 
     def add(values: list[int]) -> int:
-        terms = tuple(value for value in values if value not in zeros) or (values[0],)
+        terms = tuple(v for v in values if v != _ABSENT and v not in zeros) or (values[0],)
         unshared = fresh.copy()
         fresh.clear()
         if len(terms) == 1:

@@ -48,17 +48,19 @@ class Task:
         return TrainState(params, stats, np.zeros_like(params))
 
 
-class Engine(Protocol):
-    """Runs a task's steps. Building one compiles it."""
-
+class Stepper(Protocol):
     def place(self, state: TrainState) -> TrainState:
         """A state from the host, in the form that `step` and `logits` take."""
 
     def fetch(self, state: TrainState) -> TrainState:
         """The inverse of `place`."""
 
-    def step(self, state: TrainState, batch: Batch, rate: float) -> tuple[TrainState, Array]:
+    def step(self, state: TrainState, batch: Any, rate: float) -> tuple[TrainState, Array]:
         """One update, and the loss before it. The old state may no longer be used."""
+
+
+class Engine(Stepper, Protocol):
+    """Runs a task's steps, each on a `Batch`. Building one compiles it."""
 
     def logits(self, state: TrainState, images: np.ndarray) -> Array:
         """Evaluate one full batch of uint8 images."""

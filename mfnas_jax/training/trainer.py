@@ -1,10 +1,11 @@
-"""Epochs of training, and evaluation."""
+"""Epochs of training."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from mfnas_jax.recipes import Recipe
 from mfnas_jax.training.augment import DRAWS
 from mfnas_jax.training.checkpoints import Checkpoints
 from mfnas_jax.training.hosts import ALONE, Hosts
-from mfnas_jax.training.step import Batch, Engine, Task, TrainState
+from mfnas_jax.training.step import Batch, Engine, Stepper, Task, TrainState
 
 OnStep = Callable[[float, float | None], None]
 """Told the epochs done so far and, at the end of an epoch, its mean loss."""
@@ -52,38 +53,39 @@ def epoch_batches(
         yield Batch(images, split.labels[positions], draws, scales)
 
 
-def train(
-    task: Task,
-    engine: Engine,
-    split: Split,
-    epochs: int,
-    seed: int,
-    folder: Path,
-    on_step: OnStep,
-    hosts: Hosts = ALONE,
-) -> tuple[TrainState, list[float]]:
-    """Train until `epochs` are done, from the checkpoint in `folder` if there is one.
+class Course(NamedTuple):
+    """What a training does in each epoch."""
 
-    Returns the state to evaluate, on the host, and each epoch's mean loss.
+    start: TrainState
+    steps: int  # an epoch
+    batches: Callable[[int], Iterable[Any]]  # an epoch's, as the engine's `step` takes them
+    rate: Callable[[int], float]
+
+
+def run_epochs(
+    engine: Stepper, course: Course, until: int, folder: Path, on_step: OnStep, hosts: Hosts = ALONE
+) -> tuple[TrainState, list[float]]:
+    """Train until `until` epochs are done, from the checkpoint in `folder` if there is one.
+
+    Returns the state, on the host, and each epoch's mean loss.
     """
-    steps = math.ceil(len(split) / task.recipe.batch_size)
     with Checkpoints(folder) if hosts.is_first else nullcontext() as checkpoints:
         with hosts.together():
             restored = checkpoints.restore() if checkpoints else None
-        saved, losses = restored or (task.initial_state(seed), [])
+        saved, losses = restored or (course.start, [])
         saved, done = hosts.from_first((saved, len(losses)))
         losses = losses or [math.nan] * int(done)  # only the first host reports them
         state = engine.place(saved)
         on_step(len(losses), None)
-        for epoch in range(len(losses), epochs):
-            rate, values = task.recipe.rate(epoch, epochs), []
-            for batch in epoch_batches(task, split, seed, epoch, epochs, hosts):
+        for epoch in range(len(losses), until):
+            rate, values = course.rate(epoch), []
+            for batch in course.batches(epoch):
                 state, value = engine.step(state, batch, rate)
                 values.append(value)
                 # Waiting for an older step keeps the device busy and the queue short.
                 if len(values) > _STEPS_AHEAD and np.isnan(np.asarray(values[-_STEPS_AHEAD])).any():
                     break
-                on_step(epoch + len(values) / steps, None)
+                on_step(epoch + len(values) / course.steps, None)
             saved = engine.fetch(state)
             losses.append(float(np.mean(jax.device_get(values))))
             if not all(np.isfinite(x).all() for x in (losses[-1], saved.params, saved.stats)):
@@ -94,7 +96,32 @@ def train(
                 if checkpoints:
                     checkpoints.save(saved, losses)
             on_step(epoch + 1, losses[-1])
-    return _without_initial_stats(task, saved, steps * len(losses)), losses
+    return saved, losses
+
+
+def plain_course(task: Task, split: Split, epochs: int, seed: int, hosts: Hosts = ALONE) -> Course:
+    return Course(
+        task.initial_state(seed),
+        math.ceil(len(split) / task.recipe.batch_size),
+        lambda epoch: epoch_batches(task, split, seed, epoch, epochs, hosts),
+        lambda epoch: task.recipe.rate(epoch, epochs),
+    )
+
+
+def train(
+    task: Task,
+    engine: Engine,
+    split: Split,
+    epochs: int,
+    seed: int,
+    folder: Path,
+    on_step: OnStep,
+    hosts: Hosts = ALONE,
+) -> tuple[TrainState, list[float]]:
+    """`run_epochs` for one network. The state that it returns is ready to evaluate."""
+    course = plain_course(task, split, epochs, seed, hosts)
+    state, losses = run_epochs(engine, course, epochs, folder, on_step, hosts)
+    return _without_initial_stats(task, state, course.steps * len(losses)), losses
 
 
 def _without_initial_stats(task: Task, state: TrainState, steps: int) -> TrainState:

@@ -1,0 +1,157 @@
+"""A run as one HTML page that needs no other file. Whatever came from a user is escaped."""
+
+import base64
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mfnas_jax import flow, folders, plots, spaces
+from mfnas_jax.display import percent
+from mfnas_jax.errors import InputError
+from mfnas_jax.plots.canvas import Picture
+from mfnas_jax.reporting.console import findings
+from mfnas_jax.runs.config import ONE_SHOT
+from mfnas_jax.runs.results import Result, Trial
+from mfnas_jax.runs.stored import read_search
+
+MOST_ROWS = 500
+_MOST_ROUNDS = 6
+_TEMPLATES = Environment(
+    loader=PackageLoader("mfnas_jax.reporting", ""), autoescape=True, undefined=StrictUndefined
+)
+
+
+def _embedded(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _render(template: str, pictures: Mapping[str, Picture | bytes], **content: Any) -> str:
+    sources = {k: _embedded(p if isinstance(p, bytes) else p.png()) for k, p in pictures.items()}
+    return _TEMPLATES.get_template(template).render(pictures=sources, **content)
+
+
+def result_card(result: Result) -> str:
+    """What a notebook shows for a result."""
+    pictures = {"The best cell": plots.cell(result.best.genotype)}
+    return _render("card.html", pictures, facts=findings(result))
+
+
+def _page(
+    folder: Path,
+    config: Mapping[str, Any],
+    facts: Mapping[str, str],
+    pictures: Mapping[str, Picture | bytes],
+    tables: Mapping[str, Sequence[Sequence[Any]]],
+) -> str:
+    def shown(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    settings = [(name, shown(value)) for name, value in config.items() if value is not None]
+    tables = {**tables, "Settings": [("setting", "value"), *settings]}
+    title = f"{config['command'].capitalize()}: {folder.resolve().name}"
+    return _render("page.html", pictures, title=title, facts=facts, tables=tables)
+
+
+def _rows(trials: Iterable[Trial]) -> list[Sequence[Any]]:
+    header = ("trial", "round", "epochs", "validation", "parameters", "cell")
+    return [header] + [
+        (
+            trial.number + 1,
+            trial.round + 1,
+            trial.epochs or "",
+            trial.error or percent(trial.reward),
+            "" if trial.params is None else f"{trial.params:,}",
+            trial.genotype,
+        )
+        for trial in trials
+    ]
+
+
+def _capacities(space: spaces.Space, trials: Sequence[Trial]) -> list[np.ndarray]:
+    """Eq. 6 over the trials: the matrix after each round."""
+    capacity, after = flow.init_capacity(space), []
+    archs = np.array([space.encode(trial.genotype) for trial in trials])
+    rewards, rounds = np.array([(trial.reward, trial.round) for trial in trials], np.float32).T
+    for number in np.unique(rounds):  # one shape, and so one compilation
+        own = np.where(rounds == number, rewards, np.nan)
+        after.append(capacity := flow.update_capacity(space, capacity, archs, own))
+    return list(map(np.asarray, after))
+
+
+def _search_pictures(config: Mapping[str, Any], result: Result) -> dict[str, Picture]:
+    pictures = {"The best cell": plots.cell(result.best.genotype)}
+    pictures["Best so far"] = plots.best_so_far(result)
+    if result.strategy not in ONE_SHOT and result.pareto():
+        pictures["Size and accuracy"] = plots.pareto_front(result)
+    if any(trial.losses for trial in result.trials):
+        pictures["Learning curves"] = plots.learning_curves(result)
+    if result.strategy == "mfnas":
+        space = getattr(spaces, result.best.genotype.space)(config["ops"], config["nodes"])
+        capacities = _capacities(space, result.trials)
+        pictures["The flow network"] = plots.flow_network(space, capacities[-1])
+        if len(capacities) <= _MOST_ROUNDS:
+            pictures["Capacities, round by round"] = plots.capacity_rounds(space, capacities)
+    return pictures
+
+
+def _search_page(folder: Path) -> str:
+    config, trials, result = read_search(folder)
+    state = "finished" if result and result.complete else "not finished"
+    facts = {"Trials": f"{len(trials):,} of {config['budget']:,}; {state}"}
+    ranked = sorted((t for t in trials if t.status == "ok"), key=lambda trial: -trial.reward)
+    groups = {"Best trials": ranked, "Failed trials": [t for t in trials if t.error]}
+    tables = {
+        title + f" ({MOST_ROWS} of {len(group):,})" * (len(group) > MOST_ROWS): _rows(
+            group[:MOST_ROWS]
+        )
+        for title, group in groups.items()
+        if group
+    }
+    if result is None:
+        return _page(folder, config, facts, {}, tables)
+    facts |= findings(result, config["shared_weights"])
+    return _page(folder, config, facts, _search_pictures(config, result), tables)
+
+
+def _training_page(folder: Path, config: Mapping[str, Any], result: Mapping[str, Any]) -> str:
+    score = result["test_accuracy"]
+    tested = (
+        "no test images"
+        if score is None
+        else f"{percent(score)} on {result['test_images']:,} images"
+    )
+    facts = {"Cell": result["genotype"], "Test accuracy": tested}
+    facts["Size"] = f"{result['params']:,} parameters, {result['macs']:,} MACs"
+    pictures = {"The cell": plots.cell(result["genotype"])}
+    pictures["Learning curve"] = plots.learning_curves({"training": result["losses"]})
+    classes = {"Classes": [("number", "name"), *enumerate(result["class_names"])]}
+    return _page(folder, config, facts, pictures, classes)
+
+
+def _comparison_page(folder: Path, config: Mapping[str, Any], result: Mapping[str, Any]) -> str:
+    rows = [
+        (strategy, measure, *(f"{value:,.6g}" for value in spread.values()))
+        for strategy, measures in result["strategies"].items()
+        for measure, spread in measures.items()
+        if isinstance(spread, dict)
+    ]
+    header = ("strategy", "measure", "mean", "standard deviation", "95% interval")
+    plotted = {"Regret": folder / "regret.png", "Picks over time": folder / "stability.png"}
+    pictures = {title: path.read_bytes() for title, path in plotted.items() if path.exists()}
+    facts = {"Seeds": f"{result['seeds']:,}"}
+    return _page(folder, config, facts, pictures, {"Results": [header, *rows]})
+
+
+def run_page(folder: Path) -> str:
+    """The page of a search at any stage, or of a finished training or comparison."""
+    config = folders.read_config(folder)
+    if config.get("command") not in ("train", "compare"):
+        return _search_page(folder)
+    if not (folder / folders.RESULT).exists():
+        raise InputError(f"the run in {folder} has not finished; its own command resumes it")
+    build = _training_page if config["command"] == "train" else _comparison_page
+    return build(folder, config, folders.read_json(folder / folders.RESULT))

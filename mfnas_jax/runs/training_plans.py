@@ -1,0 +1,57 @@
+"""Plan a search that trains on images: each candidate apart, or all in one supernet."""
+
+from dataclasses import replace
+from typing import Any
+
+from mfnas_jax import controllers
+from mfnas_jax.data.datasets import open_dataset
+from mfnas_jax.evaluators.base import Evaluator
+from mfnas_jax.evaluators.shared import DartsEvaluator, SharedWeightsEvaluator
+from mfnas_jax.evaluators.training import Classroom, TrainingEvaluator
+from mfnas_jax.models.blueprints import check_operations
+from mfnas_jax.recipes import RecipeName
+from mfnas_jax.runs.config import SearchConfig
+from mfnas_jax.runs.plans import Plan, assemble, bounded_domain
+from mfnas_jax.runs.schedule import Schedule, round_epochs, trial_epochs
+from mfnas_jax.training.allocator import prepare_for_cpu_training
+from mfnas_jax.training.augment import Normalisation
+from mfnas_jax.training.trainer import fit_batch
+
+
+def plan_training(config: SearchConfig, data: Any) -> Plan:
+    prepare_for_cpu_training()
+    epochs, space = round_epochs(config), config.build_space()
+    check_operations(space.ops)
+    own: RecipeName = "nb201" if config.space == "nb201" else "search"
+    recipe = config.build_recipe("supernet" if config.uses_supernet else own)
+    if config.uses_supernet:
+        recipe = replace(recipe, auxiliary=0, drop_path=0)
+    dataset = open_dataset(data, config.side(recipe), config.held_out)
+    skeleton = config.skeleton(len(dataset.catalog.class_names), dataset.image_shape)
+    skeleton = replace(skeleton, auxiliary=recipe.auxiliary > 0)
+    controller, schedule = assemble(config, bounded_domain(config, skeleton), epochs)
+    fraction = config.valid_fraction or (0.5 if config.space == "nb201" else 0.4)
+    learning, validating = dataset.for_search(fraction, config.seed)
+    train = dataset.split(learning, recipe.centre_share, recipe.imagenet)
+    valid = dataset.split(validating, recipe.centre_share)
+    fitted, normalise = fit_batch(recipe, len(train)), Normalisation(*train.statistics())
+    room = Classroom(space, skeleton, fitted, normalise, train, valid, config.seed)
+    identity = dataset.identity() | recipe.identity() | {"valid_fraction": fraction}
+    remark = dataset.describe(train=len(train), validation=len(valid))
+    evaluator = _evaluator(config, room, controller, schedule)
+    return Plan(config, controller, schedule, evaluator, dataset.catalog.name, identity, [remark])
+
+
+def _evaluator(
+    config: SearchConfig, room: Classroom, controller: controllers.Controller, schedule: Schedule
+) -> Evaluator:
+    epochs = schedule[-1].epochs or 0
+    if config.strategy.startswith("darts"):
+        return DartsEvaluator(room, epochs, second_order=config.strategy != "darts")
+    if config.strategy == "enas":
+        teaching = sum(this.places for this in schedule[:-1])
+        return SharedWeightsEvaluator(room, epochs, controller, teaching)
+    if config.shared_weights:
+        uniform = controllers.with_replacement(controllers.random_search(controller.domain))
+        return SharedWeightsEvaluator(room, epochs, uniform)
+    return TrainingEvaluator(room, trial_epochs(schedule))
