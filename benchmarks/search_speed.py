@@ -4,10 +4,12 @@
 
 Both sides start cold in a process of their own, train the same random cells on synthetic images,
 save a checkpoint each epoch and validate each cell. PyTorch is spared the augmentation.
+Each side runs once as one process, and once as a process for each core or GPU.
 """
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -28,8 +30,20 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def ours(args) -> dict:
+def ours_with_workers(args, workers=None):
     import mfnas_jax as mf
+
+    x, y = synthetic(args)
+    data = {"train_x": x, "train_y": y, "valid_x": x, "valid_y": y, "test_x": x, "test_y": y}
+    settings = {"candidates": args.candidates, "epochs": args.epochs, "batch_size": args.batch}
+    settings |= {"seed": args.seed, "workers": workers, "verbose": False}
+    result = mf.run_search(args.space, data=data, strategy="random", **settings)
+    assert all(trial.status == "ok" for trial in result.trials)
+    Path(args.scratch, "cells").write_text("\n".join(str(t.genotype) for t in result.trials))
+    return {"trials at a time": sum(t.seconds for t in result.trials) / result.elapsed}
+
+
+def ours(args) -> dict:
     from mfnas_jax.evaluators import training
 
     marks = []  # for each candidate: its first step's start, its last step's end, the peak memory
@@ -42,17 +56,7 @@ def ours(args) -> dict:
         return result
 
     training.train = timed
-    x, y = synthetic(args)
-    data = {"train_x": x, "train_y": y, "valid_x": x, "valid_y": y, "test_x": x, "test_y": y}
-    settings = {
-        "candidates": args.candidates,
-        "epochs": args.epochs,
-        "batch_size": args.batch,
-        "verbose": False,
-    }
-    result = mf.run_search(args.space, data=data, strategy="random", seed=args.seed, **settings)
-    assert all(trial.status == "ok" for trial in result.trials)
-    Path(args.scratch, "cells").write_text("\n".join(str(t.genotype) for t in result.trials))
+    ours_with_workers(args, workers=1)
     first, last, peaks = np.array(marks).T
     waits = first[1:] - last[:-1]
     return {
@@ -61,6 +65,23 @@ def ours(args) -> dict:
         "peak memory after 5 candidates (GB)": peaks[:5].max(),
         "peak memory (GB)": peaks.max(),
     }
+
+
+def pytorch_with_workers(args) -> dict:
+    from mfnas_jax.hardware import usable_cores
+    from mfnas_jax.runners.placement import places, visible_gpus
+
+    processes = [
+        subprocess.Popen(
+            [sys.executable, *sys.argv, "--worker", "pytorch"],
+            env=os.environ | dict(place.environment),
+            preexec_fn=lambda place=place: os.sched_setaffinity(0, place.cores),
+            stdout=subprocess.DEVNULL,
+        )
+        for place in places(len(visible_gpus() or usable_cores()))
+    ]
+    assert not any([process.wait() for process in processes])  # noqa: C419
+    return {}
 
 
 def pytorch(args) -> dict:
@@ -79,7 +100,12 @@ def pytorch(args) -> dict:
     def inputs(rows):
         return (x[rows].permute(0, 3, 1, 2) - 128.0) / 74
 
-    for line in Path(args.scratch, "cells").read_text().splitlines():
+    for number, line in enumerate(Path(args.scratch, "cells").read_text().splitlines()):
+        saved = Path(args.scratch, f"saved{os.getppid()}-{number}")
+        try:
+            saved.touch(exist_ok=False)
+        except FileExistsError:  # another process has taken this cell
+            continue
         skeleton = Skeleton(SEARCH_CELLS[args.space], image_shape=tuple(x.shape[1:]))
         network = reference.reference_network(parse_genotype(line), skeleton)
         network = reference.best_mode(network, args.compile)
@@ -87,12 +113,14 @@ def pytorch(args) -> dict:
         for _ in range(args.epochs):
             for rows in torch.randperm(len(x)).split(args.batch):
                 reference.reference_step(network, optimizer, recipe, inputs(rows), y[rows])
-            torch.save([network.state_dict(), optimizer.state_dict()], Path(args.scratch, "saved"))
+            torch.save([network.state_dict(), optimizer.state_dict()], saved)
         with torch.no_grad():
             for rows in torch.arange(len(x)).split(args.batch):
                 (network.eval()(inputs(rows))[1].argmax(1) == y[rows]).sum().item()
     return {"peak memory (GB)": peak_gb()}
 
+
+SIDES = {side.__name__: side for side in (ours, ours_with_workers, pytorch, pytorch_with_workers)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -109,18 +137,19 @@ if __name__ == "__main__":
     }.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--compile", action="store_true", help="run PyTorch under torch.compile")
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="ours first")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     parser.add_argument("--scratch", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:
-        print(json.dumps({"ours": ours, "pytorch": pytorch}[args.worker](args)))
+        print(json.dumps(SIDES[args.worker](args)))
         sys.exit()
     print(
         f"{args.space}: {args.candidates} candidates, {args.epochs} epochs of {args.images} images"
     )
     seconds = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in ("ours", "pytorch"):
+        for name in args.sides:
             start = time.perf_counter()
             command = [sys.executable, *sys.argv, "--worker", name, "--scratch", scratch]
             figures = json.loads(subprocess.check_output(command))
@@ -130,4 +159,6 @@ if __name__ == "__main__":
                 *(f"{k}: {v:.2f}" for k, v in figures.items()),
                 sep="; ",
             )
-    print(f"  {seconds['pytorch'] / seconds['ours']:.2f}x PyTorch")
+    best = min((s for name, s in seconds.items() if "ours" in name))
+    for name in (name for name in seconds if "pytorch" in name):
+        print(f"  the faster of ours: {seconds[name] / best:.2f}x {name}")

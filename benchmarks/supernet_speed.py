@@ -52,7 +52,6 @@ def pytorch(space, skeleton, recipe, images, labels, mixed):
         network = kind(width, stage, 4, 10, ops, not mixed, False)
     else:
         ops = [op.replace("sep_conv", "dua_sepc").replace("dil_conv", "dil_sepc") for op in ops]
-        # Its N counts the cells of the first stage, and one more than those of the others.
         network = nasnet_super_nets["DARTS"](width, stage, 4, 4, 3, 10, ops, False, False)
     assert len(network.cells) == skeleton.cells
     network = reference.best_mode(network)
@@ -122,7 +121,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--darts-cells", type=int, default=6, help="a multiple of 3, for xautodl")
+    parser.add_argument("--darts-cells", type=int, default=9, help="a multiple of 3, for xautodl")
     args = parser.parse_args()
     from common import machine
 

@@ -1,9 +1,10 @@
 """What ships beside the code: the documentation's examples, the configurations and the wheel."""
 
-import json
 import re
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 from mfnas_jax.__main__ import COMMANDS
@@ -13,6 +14,7 @@ from mfnas_jax.settings import load_settings
 from mfnas_jax.training.final import TrainConfig
 
 ROOT = Path(__file__).parent.parent
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def python_blocks(page):
@@ -28,10 +30,30 @@ def test_the_documented_examples_run(python):
     )
 
 
-def test_the_notebook_runs(python):
-    cells = json.loads((ROOT / "notebooks" / "flow_controller.ipynb").read_text())["cells"]
-    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    assert "round 4" in python("-c", code)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_pictures(path):
+    notebook = nbformat.read(path, 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells), (
+        "commit notebooks without output"
+    )
+    nbclient.execute(notebook, timeout=600)
+    nbformat.write(notebook, path.name)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2
+
+
+def test_the_notebooks_first_cell_installs_from_wherever_the_user_says(python):
+    (setup,) = {nbformat.read(path, 4).cells[0].source for path in NOTEBOOKS}
+    as_on_colab = (
+        "import builtins, importlib.util, subprocess, sys\n"
+        "importlib.util.find_spec = lambda name: None\n"
+        "builtins.input = lambda prompt: sys.argv[1]\n"
+        "subprocess.run = lambda words, check: print(*words)\n"
+    )
+    url = "https://example.org/mfnas-jax"
+    assert f"install --quiet git+{url} " in python("-c", as_on_colab + setup, url)
+    assert f"install --quiet {ROOT} " in python("-c", as_on_colab + setup, ROOT)
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)

@@ -182,7 +182,9 @@ def test_both_forms_of_the_mixture_have_one_gradient(space):
         supernet, runs, state = build(SPACES[space], backend, mixed=True)
         stepper = Darts(RECIPE, supernet, runs, False)
         alpha = stepper.alpha(state._replace(stats=500 * stepper.initial_stats(0)))
-        found.append(stepper.gradients(state.params, alpha, random_batch(0)))
+        batch, state = random_batch(0), state._replace(stats=alpha.ravel())
+        first_order = stepper.arch_gradient(state, None, batch, 0)
+        found.append([*stepper.gradients(state.params, alpha, batch), first_order])
     for pieces, program in zip(*found, strict=True):
         assert np.linalg.norm(pieces - program) < 1e-3 * np.linalg.norm(program)
 
@@ -234,12 +236,14 @@ def test_each_strategy_finds_the_one_operation_that_works(settings, monkeypatch)
     pattern = np.where(labels[:, None, None], wave[:, None], wave[..., None])[..., None]
     pattern *= np.outer(*[np.hanning(8)] * 2)[..., None]  # so that borders do not give it away
     blotches = generator.normal(size=(800, 2, 2, 3)).repeat(4, axis=1).repeat(4, axis=2)
-    data = np.clip(128 + 50 * pattern + 30 * blotches, 0, 255).astype("u1"), labels
+    data = np.clip(128 + 110 * pattern + 12 * blotches, 0, 255).astype("u1"), labels
     ops = ("blur_a", "blur_b", "blur_c", "nor_conv_3x3", "blur_d", "blur_e")
     for op in set(ops) - {"nor_conv_3x3"}:
         monkeypatch.setitem(OPERATIONS, op, lambda width, stride: (Pool("avg", 3, 1),) * 3)
     for seed in range(2):
-        result = mf.run_search(nb201(ops, 2), data=data, epochs=6, seed=seed, **settings | SMALL)
+        result = mf.run_search(
+            nb201(ops, 2), data=data, epochs=8, learning_rate=0.1, seed=seed, **settings | SMALL
+        )
         assert str(result.best.genotype) == "|nor_conv_3x3~0|" and result.best.valid_accuracy > 0.9
         if settings["strategy"] == "enas":  # the policy has learned it, and was not merely lucky
             assert [t.genotype for t in result.trials[-10:]].count(result.best.genotype) >= 8

@@ -91,7 +91,8 @@ class CompareConfig(TrainingSettings):
     def search(self, entry: str) -> SearchConfig:
         strategy, at, epsilons = entry.replace("+shared", "", 1).partition("@")
         shares = "+shared" in entry
-        values = self.shared_with(SearchConfig) | {"strategy": strategy, "shared_weights": shares}
+        values = self.shared_with(SearchConfig)
+        values |= {"strategy": strategy, "shared_weights": shares}
         if self.data:
             values |= {"table": None, "max_seconds": self.seconds}
             values |= {"auxiliary": None, "drop_path": None}  # these are for the picks' training

@@ -79,7 +79,7 @@ def _test_accuracy(
     config: CompareConfig, genotype: Genotype, seed: int, folder: Path, say: Say
 ) -> float:
     """Equal picks of one seed share a training."""
-    own = {"genotype": str(genotype), "epochs": config.train_epochs, "seed": seed}
+    own: dict[str, Any] = {"genotype": str(genotype), "epochs": config.train_epochs, "seed": seed}
     training = prepare(TrainConfig(**config.shared_with(TrainingSettings) | own))
     name = hashlib.sha256(str(genotype).encode()).hexdigest()[:12]
     try:

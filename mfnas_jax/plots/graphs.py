@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from matplotlib import colormaps
@@ -17,13 +18,13 @@ from mfnas_jax.plots.canvas import Picture
 from mfnas_jax.spaces import NONE, Genotype, Space, parse_genotype
 
 _TITLES = {1: [""], 2: ["normal cell", "reduction cell"]}
-_LABEL = {"ha": "center", "va": "center", "parse_math": False}
+_LABEL: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
 
 
 def _colours(ops: Sequence[str]) -> dict[str, Any]:
     """A built-in operation has the same colour in every picture."""
     named = [op for op in dict.fromkeys([*OPERATIONS, *ops]) if op != NONE]
-    palette = [*colormaps["tab10"](range(10)), *colormaps["Dark2"](range(8))]
+    palette = [*colormaps["tab10"]([0, 1, 2, 3, 4, 5, 6, 9, 8]), *colormaps["Dark2"](range(7))]
     return {op: palette[i % len(palette)] for i, op in enumerate(named)}
 
 
@@ -41,10 +42,10 @@ def _nodes(axes: Axes, names: Sequence[str], title: str) -> None:
 
 def _arc(axes: Axes, source: int, target: int, rise: float, label: str, **style: Any) -> None:
     """An arrow whose middle lies `rise` above the row of nodes."""
-    ends, middle = ((source, 0), (target, 0)), ((source + target) / 2, rise)
-    shape = {"arrowstyle": "-|>", "mutation_scale": 11, "shrinkA": 11, "shrinkB": 15}
+    middle = (source + target) / 2, rise
+    style |= {"arrowstyle": "-|>", "mutation_scale": 11, "shrinkA": 11, "shrinkB": 15}
     bend = f"arc3,rad={-2 * rise / (target - source)}"
-    axes.add_artist(FancyArrowPatch(*ends, connectionstyle=bend, **shape, **style))
+    axes.add_artist(FancyArrowPatch((source, 0), (target, 0), connectionstyle=bend, **style))
     axes.update_datalim([middle])
     if label:
         box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none"}
@@ -106,7 +107,7 @@ def _span(capacities: np.ndarray) -> tuple[float, float]:
 def flow_network(space: Space, capacity: ArrayLike) -> Picture:
     """Every operation of every edge, as wide as its capacity. The maximum flow is labelled."""
     values = _checked(space, capacity, 3)
-    best, colours = np.asarray(flow.solve(space, values)), _colours(space.ops)
+    best, colours = np.asarray(flow.solve(space, jnp.asarray(values))), _colours(space.ops)
     (low, high), count = _span(values), space.targets[-1] + 1
     picture = Picture(1.7 * count + 1.5, space.num_cells * (0.75 * count + 0.3))
     panels = picture.subplots(space.num_cells, squeeze=False)[:, 0]
@@ -119,7 +120,7 @@ def flow_network(space: Space, capacity: ArrayLike) -> Picture:
                 style = {"color": colours[space.ops[op]], "linewidth": 0.4 + 2.2 * share}
                 style |= {"alpha": 1 if chosen else 0.3, "linestyle": "-" if value else ":"}
                 rise = 1.3 * _rise(source, target) + offset
-                _arc(axes, source, target, rise, f"{value:.4f}" * chosen, **style)
+                _arc(axes, source, target, rise, f"{value:.4f}" if chosen else "", **style)
         _nodes(axes, _names(space.num_inputs, count), title)
     ops = [space.ops[op] for op in space.real_ops]
     keys = [Line2D([], [], color=colours[op], linewidth=2) for op in ops]

@@ -48,10 +48,10 @@ def _costs(result: Result, cost: Cost) -> tuple[list[Trial], np.ndarray]:
 def best_so_far(results: Result | Mapping[str, Result], cost: Cost | None = None) -> Picture:
     """Each trial, and the cell that the search would have returned by then.
 
-    `cost` defaults to the seconds of training, where they are known. A mapping labels several.
+    `cost` defaults to the seconds of training, if known and over 1. A mapping labels several.
     """
     named = results if isinstance(results, Mapping) else {"best so far": results}
-    cost = cost or ("seconds" if all(result.seconds for result in named.values()) else "trials")
+    cost = cost or ("seconds" if all((r.seconds or 0) > 1 for r in named.values()) else "trials")
     if cost not in _COSTS:
         raise unknown("cost", cost, _COSTS)
     courses = [_costs(result, cost) for result in named.values()]

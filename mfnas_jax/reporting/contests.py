@@ -15,7 +15,7 @@ from mfnas_jax.plots.canvas import Picture
 
 def _measures(contestant: Contestant) -> dict[str, Spread]:
     winners = contestant.winners
-    values = {
+    values: dict[str, list[Any]] = {
         "test_accuracy": [pick.test_accuracy for pick in winners],
         "table_accuracy": [pick.table_accuracy for pick in winners],
         "skip_connections": [pick.genotype.skip_connections for pick in winners],

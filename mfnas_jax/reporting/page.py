@@ -1,13 +1,16 @@
 """A run as one HTML page that needs no other file. Whatever came from a user is escaped."""
 
 import base64
+import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from mfnas_jax import flow, folders, plots, spaces
 from mfnas_jax.display import percent
@@ -25,8 +28,10 @@ _TEMPLATES = Environment(
 )
 
 
-def _embedded(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+def _embedded(png: bytes) -> tuple[str, int]:
+    """An image's address, and the width at which its text is as large as the page's."""
+    width = Image.open(io.BytesIO(png)).width * 6 // 10
+    return "data:image/png;base64," + base64.b64encode(png).decode(), width
 
 
 def _render(template: str, pictures: Mapping[str, Picture | bytes], **content: Any) -> str:
@@ -74,10 +79,10 @@ def _rows(trials: Iterable[Trial]) -> list[Sequence[Any]]:
 def _capacities(space: spaces.Space, trials: Sequence[Trial]) -> list[np.ndarray]:
     """Eq. 6 over the trials: the matrix after each round."""
     capacity, after = flow.init_capacity(space), []
-    archs = np.array([space.encode(trial.genotype) for trial in trials])
+    archs = jnp.asarray(np.array([space.encode(trial.genotype) for trial in trials]))
     rewards, rounds = np.array([(trial.reward, trial.round) for trial in trials], np.float32).T
     for number in np.unique(rounds):  # one shape, and so one compilation
-        own = np.where(rounds == number, rewards, np.nan)
+        own = jnp.where(rounds == number, rewards, np.nan)
         after.append(capacity := flow.update_capacity(space, capacity, archs, own))
     return list(map(np.asarray, after))
 

@@ -95,7 +95,8 @@ class Worker:
 
     def _exchange(self, request: Any, seconds: float | None) -> Any:
         end = time.monotonic() + (seconds or math.inf)
-        kind, content = "died", None
+        kind = "died"
+        content: Any = None
         with suppress(EOFError, OSError):
             self._connection.send(request)
             while kind not in ("answer", "error"):

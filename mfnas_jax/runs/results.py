@@ -46,7 +46,8 @@ class Trial:
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Trial":
         stored = msgspec.convert(content, _StoredTrial)
-        return Trial(**vars(stored) | {"genotype": parse_genotype(stored.genotype)})
+        values: dict[str, Any] = {**vars(stored), "genotype": parse_genotype(stored.genotype)}
+        return Trial(**values)
 
 
 COLUMNS = [f.name for f in fields(Trial) if f.name != "losses"] + ["skip_connections"]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from mfnas_jax.data.sources import THREADS
+from mfnas_jax.models.layers import Gate, Norm
 from mfnas_jax.recipes import Recipe
 from mfnas_jax.training import pieces
 from mfnas_jax.training.pieces import Piece
@@ -22,10 +23,17 @@ _loss_and_gradient = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums
 class Pass:
     """A program's instructions, each with its compiled forward and backward function.
 
-    `warm` promises that all are compiled already.
+    `warm` promises that all are compiled already. `scales_only` spares the kernels' gradients.
     """
 
-    def __init__(self, program: Program, batch: int, train: bool, warm: bool = False) -> None:
+    def __init__(
+        self,
+        program: Program,
+        batch: int,
+        train: bool,
+        warm: bool = False,
+        scales_only: bool = False,
+    ) -> None:
         self.outputs = program.outputs if train else program.outputs[:1]
         self.instructions = needed(program, self.outputs)
         self.dims = [(c, h, w, batch) for h, w, c in program.shapes]
@@ -35,7 +43,7 @@ class Pass:
         self._last_reader = {v: step.output for step in self.instructions for v in step.inputs}
 
         forwards = [self._forward_recipe(program, step, batch, train) for step in self.instructions]
-        backwards = self._backward_recipes(program, batch) if train else []
+        backwards = self._backward_recipes(program, batch, scales_only) if train else []
         recipes = dict.fromkeys(filter(None, [*forwards, *chain.from_iterable(backwards)]))
         with ThreadPoolExecutor(THREADS) as pool:
             compiled = (map if warm else pool.map)(lambda r: r[0](*r[1:]), recipes)
@@ -53,7 +61,9 @@ class Pass:
             return pieces.joiner, dims, bool(step.chain)
         return pieces.adder, dims[0], len(dims)
 
-    def _backward_recipes(self, program: Program, batch: int) -> list[tuple[Any, Any]]:
+    def _backward_recipes(
+        self, program: Program, batch: int, scales_only: bool
+    ) -> list[tuple[Any, Any]]:
         """For each instruction from the last: what sums its gradients, and what passes them on."""
         arriving = Counter(self.outputs)
         recipes: list[tuple[Any, Any]] = []
@@ -68,7 +78,9 @@ class Pass:
                 addends = 0 if first in self._unfolded else arriving[first] - 1
                 arriving[first] -= addends
                 piece = Piece(step.chain, program.shapes[first], batch)
-                recipes.append((gather, (pieces.backward, piece, first != 0, addends)))
+                scales = any(isinstance(layer, Norm | Gate) for layer in step.chain)
+                to_params = scales or (step.params.stop > step.params.start and not scales_only)
+                recipes.append((gather, (pieces.backward, piece, to_params, first != 0, addends)))
             else:
                 recipes.append((gather, None))
         return recipes

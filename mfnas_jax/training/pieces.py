@@ -95,7 +95,7 @@ def forward(piece: Piece, train: bool, addends: int = 0) -> Any:
 
 
 @lru_cache(_CACHED)
-def backward(piece: Piece, to_input: bool, addends: int = 0) -> Any:
+def backward(piece: Piece, to_params: bool, to_input: bool, addends: int = 0) -> Any:
     """Compiled (params, stats, x, path scales, y's gradient, *addends) -> both gradients.
 
     The addends are the gradients that x's other readers have already sent it.
@@ -107,7 +107,8 @@ def backward(piece: Piece, to_input: bool, addends: int = 0) -> Any:
     ) -> Any:
         # The forward pass is traced here too, and the compiler drops all that is not needed.
         d_params, dx = jax.vjp(lambda params, x: run(params, stats, x, scales)[0], params, x)[1](g)
-        return d_params if len(params) else None, reduce(jnp.add, others, dx) if to_input else None
+        d_params = d_params if to_params else None
+        return d_params, reduce(jnp.add, others, dx) if to_input else None
 
     return _compile(gradients, *specs, jax.eval_shape(run, *specs)[0], *[specs[2]] * addends)
 

@@ -33,6 +33,9 @@ class Runs(Protocol):
     def gradients(self, params: Any, batch: Batch, arch: np.ndarray | None) -> tuple[Array, Any]:
         """The loss and its gradient. A batch without draws is not augmented."""
 
+    def gate_gradients(self, params: Any, batch: Batch) -> Any:
+        """A mixed supernet's gradient, of which only the gates' part need be right."""
+
     def logits(self, params: Any, arch: np.ndarray | None, images: np.ndarray) -> Array: ...
 
 
@@ -50,7 +53,9 @@ class InPieces:
             check_memory(program, batch)
         whole = Pass(program, batch, train=True)
         self._latest: tuple[bytes | None, Pass] = None, whole
-        if not supernet.mixed:  # a path sums at most one term, or gradient, for each edge
+        if supernet.mixed:
+            self._to_gates = Pass(program, batch, train=True, scales_only=True)
+        else:  # a path sums at most one term, or gradient, for each edge
             for dims in {whole.dims[s.output] for s in whole.instructions if s.kind == "add"}:
                 for count in range(2, len(supernet.space.edges) + 1):
                     pieces.adder(dims, count)
@@ -69,8 +74,14 @@ class InPieces:
         return np.asarray(vector)
 
     def gradients(self, params: Any, batch: Batch, arch: np.ndarray | None) -> tuple[Array, Any]:
+        return self._through(self._pass(arch), params, batch)
+
+    def gate_gradients(self, params: Any, batch: Batch) -> Any:
+        return self._through(self._to_gates, params, batch)[1]
+
+    def _through(self, route: Pass, params: Any, batch: Batch) -> tuple[Array, Any]:
         state, x = TrainState(params, self._stats, None), self._input(batch.images, batch.draws)
-        return self._pass(arch).gradients(self._task.recipe, state, x, batch)[:2]
+        return route.gradients(self._task.recipe, state, x, batch)[:2]
 
     def logits(self, params: Any, arch: np.ndarray | None, images: np.ndarray) -> Array:
         state = TrainState(params, self._stats, None)
@@ -132,6 +143,9 @@ class InOneProgram:
 
     def gradients(self, params: Any, batch: Batch, arch: np.ndarray | None) -> tuple[Array, Any]:
         return self._gradients(params, arch, self._input(batch.images, batch.draws), batch.labels)
+
+    def gate_gradients(self, params: Any, batch: Batch) -> Any:
+        return self.gradients(params, batch, None)[1]  # a program of its own is slow to compile
 
     def logits(self, params: Any, arch: np.ndarray | None, images: np.ndarray) -> Array:
         return self._logits(params, arch, self._input(images, None))

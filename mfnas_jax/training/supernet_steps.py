@@ -104,7 +104,10 @@ class Darts(_Stepper):
         value, grads = self.runs.gradients(self.gated(params, alpha), batch, None)
         return value, grads, self._to_alpha(alpha, grads)
 
-    def unrolled(self, state: TrainState, alpha: Array, batch: Batch, rate: float) -> Array:
+    def _alpha_gradient(self, params: Any, alpha: Array, batch: Batch) -> Array:
+        return self._to_alpha(alpha, self.runs.gate_gradients(self.gated(params, alpha), batch))
+
+    def _unrolled(self, state: TrainState, alpha: Array, batch: Batch, rate: float) -> Array:
         """The weights after one more step, unclipped as in DARTS."""
         recipe = replace(self.recipe, clip=None, nesterov=False)
         grads = self.gradients(state.params, alpha, batch)[1]
@@ -114,12 +117,12 @@ class Darts(_Stepper):
         """Of the validation loss: at the weights as they are, or as a step will leave them."""
         alpha = self.alpha(state)
         if not self._second_order:
-            return self.gradients(state.params, alpha, valid)[2]
-        _, towards, direct = self.gradients(self.unrolled(state, alpha, train, rate), alpha, valid)
+            return self._alpha_gradient(state.params, alpha, valid)
+        _, towards, direct = self.gradients(self._unrolled(state, alpha, train, rate), alpha, valid)
         towards = jnp.where(self._moving, towards, 0)
         reach = _PROBE / jnp.maximum(jnp.linalg.norm(towards), 1e-12)
         ahead, behind = (
-            self.gradients(state.params + side * towards, alpha, train)[2]
+            self._alpha_gradient(state.params + side * towards, alpha, train)
             for side in (reach, -reach)
         )
         return direct - rate * (ahead - behind) / (2 * reach)
