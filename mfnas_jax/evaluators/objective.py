@@ -6,17 +6,17 @@ from collections.abc import Callable
 from mfnas_jax.errors import InputError
 from mfnas_jax.evaluators.base import Evaluator, Job, Score
 from mfnas_jax.models.blueprints import OPERATIONS, Skeleton
-from mfnas_jax.models.size import network_size
-from mfnas_jax.spaces import Genotype
+from mfnas_jax.models.size import MEASURES, arch_sizes
+from mfnas_jax.spaces import Genotype, Space
 
 
 class ObjectiveEvaluator(Evaluator):
     """Calls `objective(genotype)`, or `objective(genotype, epochs)` if it takes epochs."""
 
-    def __init__(self, objective: Callable[..., float], skeleton: Skeleton) -> None:
+    def __init__(self, objective: Callable[..., float], space: Space, skeleton: Skeleton) -> None:
         if not callable(objective):
             raise InputError(f"the objective must be a function, not {type(objective).__name__}")
-        self._objective, self._skeleton = objective, skeleton
+        self._objective, self._space, self._skeleton = objective, space, skeleton
         rest = list(inspect.signature(objective).parameters.values())[1:]
         named = [p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         # An optional parameter of another name is the user's own business.
@@ -27,8 +27,12 @@ class ObjectiveEvaluator(Evaluator):
         return self._epochs is not None
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
-        known = set(genotype.ops) <= OPERATIONS.keys()
-        return network_size(genotype, self._skeleton) if known else (None, None)
+        space = self._space
+        if not set(space.ops) <= OPERATIONS.keys():
+            return None, None
+        arch = space.encode(genotype)
+        params, macs = (int(arch_sizes(space, self._skeleton, m, arch)) for m in MEASURES)
+        return params, macs
 
     def score(self, job: Job) -> Score:
         if self._epochs is None:

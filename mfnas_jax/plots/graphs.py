@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 from matplotlib import colormaps
@@ -17,6 +17,7 @@ from mfnas_jax.models.blueprints import OPERATIONS, Wiring, wirings_of
 from mfnas_jax.plots.canvas import Picture
 from mfnas_jax.spaces import NONE, Genotype, Space, parse_genotype
 
+_solve = jax.jit(flow.solve, static_argnums=0)
 _TITLES = {1: [""], 2: ["normal cell", "reduction cell"]}
 _LABEL: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
 
@@ -107,7 +108,7 @@ def _span(capacities: np.ndarray) -> tuple[float, float]:
 def flow_network(space: Space, capacity: ArrayLike) -> Picture:
     """Every operation of every edge, as wide as its capacity. The maximum flow is labelled."""
     values = _checked(space, capacity, 3)
-    best, colours = np.asarray(flow.solve(space, jnp.asarray(values))), _colours(space.ops)
+    best, colours = np.asarray(_solve(space, values)), _colours(space.ops)
     (low, high), count = _span(values), space.targets[-1] + 1
     picture = Picture(1.7 * count + 1.5, space.num_cells * (0.75 * count + 0.3))
     panels = picture.subplots(space.num_cells, squeeze=False)[:, 0]

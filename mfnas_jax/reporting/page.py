@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
@@ -79,11 +79,12 @@ def _rows(trials: Iterable[Trial]) -> list[Sequence[Any]]:
 def _capacities(space: spaces.Space, trials: Sequence[Trial]) -> list[np.ndarray]:
     """Eq. 6 over the trials: the matrix after each round."""
     capacity, after = flow.init_capacity(space), []
-    archs = jnp.asarray(np.array([space.encode(trial.genotype) for trial in trials]))
+    archs = np.array([space.encode(trial.genotype) for trial in trials])
     rewards, rounds = np.array([(trial.reward, trial.round) for trial in trials], np.float32).T
+    update = jax.jit(flow.update_capacity, static_argnums=0)
     for number in np.unique(rounds):  # one shape, and so one compilation
-        own = jnp.where(rounds == number, rewards, np.nan)
-        after.append(capacity := flow.update_capacity(space, capacity, archs, own))
+        own = np.where(rounds == number, rewards, np.nan)
+        after.append(capacity := update(space, capacity, archs, own))
     return list(map(np.asarray, after))
 
 

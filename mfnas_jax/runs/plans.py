@@ -80,7 +80,7 @@ def plan_objective(config: SearchConfig, objective: Callable[..., float]) -> Pla
         raise InputError(f"{config.supernet_user} trains shared weights, so it needs images")
     side = config.image_size or 32
     skeleton = config.skeleton(10, (side, side, 3))
-    evaluator = ObjectiveEvaluator(objective, skeleton)
+    evaluator = ObjectiveEvaluator(objective, config.build_space(), skeleton)
     _refuse_unused(config, "an objective", {"table", *_TRAINING_ONLY} - {"image_size"})
     if config.epochs and not evaluator.takes_epochs:
         raise InputError("epochs are set, but the objective takes only a genotype")
