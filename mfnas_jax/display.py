@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 def say(line: str) -> None:
     """Progress goes to standard error, which leaves standard output to results."""
-    print(printable(line), file=sys.stderr, flush=True)
+    print(f"{printable(line)}\n", end="", file=sys.stderr, flush=True)  # whole, among threads
 
 
 def silent(line: str) -> None:

@@ -5,7 +5,6 @@ import errno
 import io
 import json
 import os
-import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -115,10 +114,8 @@ def claim(folder: Path, config: Mapping[str, Any], notes: Mapping[str, Any]) -> 
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise OSError(
-            f"{error.strerror}; nothing is lost, so free some and resume with "
-            f"--out {shlex.quote(str(folder))}"
-        ) from None
+        advice = f"nothing is lost, so free some and resume the run in {folder}"
+        raise OSError(f"{error.strerror}; {advice}") from None
     finally:
         lock.release()
 

@@ -1,14 +1,22 @@
 """What ships beside the code: the documentation's examples, the configurations and the wheel."""
 
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+from PIL import Image
 
 from mfnas_jax.__main__ import COMMANDS
 from mfnas_jax.comparison.config import CompareConfig
+from mfnas_jax.export import ExportConfig
+from mfnas_jax.flags import parse_flags
+from mfnas_jax.import_table import ImportConfig
+from mfnas_jax.predict import PredictConfig
+from mfnas_jax.report import ReportConfig
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.settings import load_settings
 from mfnas_jax.training.final import TrainConfig
@@ -17,17 +25,56 @@ ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+KINDS = {
+    "search": SearchConfig,
+    "train": TrainConfig,
+    "compare": CompareConfig,
+    "predict": PredictConfig,
+    "export": ExportConfig,
+    "report": ReportConfig,
+    "import_table": ImportConfig,
+}
+
+
+def blocks(language, *pages):
+    text = "".join(page.read_text() for page in pages)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def shown_commands(*pages):
+    text = "".join(blocks("bash", *pages)).replace("\\\n", "")
+    return [shlex.split(line, comments=True) for line in re.findall(r"^mfnas (.*)", text, re.M)]
 
 
 @pytest.mark.slow
-def test_the_documented_examples_run(python):
-    export = "from mfnas_jax.export import main; main(['model', '--out', 'runs/model/export'])"
-    blocks = [*python_blocks("README.md"), *python_blocks("docs/python.md"), export]
-    assert "(4, 6) (4, 2, 14, 8)" in python(
-        "-c", "\n".join(blocks + python_blocks("docs/commands.md"))
-    )
+def test_the_documented_examples_run(python, stripes):
+    for number, (image, label) in enumerate(zip(*stripes(40), strict=True)):
+        Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"photos/{label}/{number}.png")
+    Image.fromarray(image).save("new-photo.jpg")
+    shutil.copytree(ROOT / "configs", "configs")
+    commands = shown_commands(PAGES[0])
+    assert len(commands) == 5
+    for words in commands:
+        python("-m", "mfnas_jax", *words)
+    for page in PAGES:
+        if examples := blocks("python", page):
+            python("-c", "\n".join(examples))
+
+
+def test_every_documented_command_is_accepted(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    commands = shown_commands(*PAGES)
+    assert {name for name, *_ in commands} == COMMANDS.keys()
+    for name, *words in commands:
+        parse_flags(name, KINDS[name], words)
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
 
 
 @pytest.mark.slow
@@ -59,7 +106,7 @@ def test_the_notebooks_first_cell_installs_from_wherever_the_user_says(python):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
 def test_a_configuration_suits_the_command_in_its_header(path):
     command, named = re.search(r"mfnas_jax\.(\w+) --config (\S+)", path.read_text()).groups()
-    kind = {"search": SearchConfig, "train": TrainConfig, "compare": CompareConfig}[command]
+    kind = KINDS[command]
     assert ROOT / named == path
     assert load_settings(kind, {"config": path}) != kind()
 
@@ -73,6 +120,7 @@ def test_each_command_has_help(command, python):
 def test_the_wheel_runs_outside_the_checkout(python, tmp_path):
     install = ["-m", "pip", "install", "-q", "--no-deps", "--target", "site", ROOT]
     python(*install)
-    script = "import mfnas_jax.search as s; print(s.__file__); s.main([])"
+    script = "from mfnas_jax import search, report; print(search.__file__)"
+    script += "; search.main(['--out', 'r', '--workers', '2']); report.main(['r'])"
     output = python("-c", script, PYTHONPATH=str(tmp_path / "site"))
-    assert str(tmp_path / "site") in output and "Best cell" in output
+    assert str(tmp_path / "site") in output and "Best cell" in Path("r/report.html").read_text()

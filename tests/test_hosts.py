@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chaos import wait_until
 
 import mfnas_jax as mf
 from mfnas_jax import train
@@ -59,7 +60,7 @@ def test_two_hosts_make_the_updates_of_one():
 
 
 @pytest.mark.slow
-def test_two_hosts_resume_what_one_began(monkeypatch):
+def test_two_hosts_of_two_devices_resume_what_one_began(monkeypatch):
     from mfnas_jax.training import pace
 
     def follow(self, *_):
@@ -72,11 +73,23 @@ def test_two_hosts_resume_what_one_began(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(pace.Pace, "follow", follow)
         assert train.main([*FLAGS, "--out", "host0"]) == 130
-    ended = endings(on_two_hosts([], []))
+    with monkeypatch.context() as patch:
+        patch.setenv("JAX_NUM_CPU_DEVICES", "2")
+        ended = endings(on_two_hosts([], []))
     assert [status for _, status in ended] == [0, 0], ended
     assert "epoch 1/3" not in ended[0][0] and train.main([*FLAGS, "--out", "one"]) == 0
     two, one = (json.loads(Path(n, "result.json").read_text())["losses"] for n in ("host0", "one"))
     assert two == pytest.approx(one, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_sigterm_on_one_host_ends_both():
+    processes = on_two_hosts(*[["--epochs", "100000"]] * 2)
+    wait_until(lambda: any(Path("host0/checkpoints").glob("[0-9]")))
+    processes[0].terminate()
+    processes[0].wait(10)
+    (out, status), (_, other) = endings(processes)
+    assert status == 143 and "To resume" in out and other != 0
 
 
 @pytest.mark.slow

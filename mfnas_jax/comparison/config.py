@@ -1,7 +1,6 @@
 """The settings of a comparison, and of each search in it."""
 
-import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -9,7 +8,7 @@ from msgspec import Meta
 from mfnas_jax.errors import InputError
 from mfnas_jax.recipes import TrainingSettings
 from mfnas_jax.runs.config import ONE_SHOT, SearchConfig
-from mfnas_jax.runs.schedule import ONE_SHOT_EPOCHS, PAPER_CANDIDATES
+from mfnas_jax.runs.schedule import ONE_SHOT_EPOCHS, round_epochs
 from mfnas_jax.settings import Bound, Count, Fraction, Seed, setting
 
 _ON_A_TABLE = ("mfnas-bayes", "mfnas", "evolution", "random")
@@ -98,8 +97,6 @@ class CompareConfig(TrainingSettings):
             values |= {"auxiliary": None, "drop_path": None}  # these are for the picks' training
         else:
             values["table"] = self.table or "cifar10"
-        if shares or strategy in ONE_SHOT:
-            values |= {"workers": None, "epochs": self._supernet_rounds(strategy)}
         if strategy in ONE_SHOT:
             values |= dict.fromkeys(("budget", "candidates", "parallel"))
         if strategy.startswith("darts"):
@@ -109,10 +106,10 @@ class CompareConfig(TrainingSettings):
             if not all(p.replace(".", "", 1).isdecimal() and float(p) <= 1 for p in parts):
                 raise InputError(f"an epsilon after @ must be from 0 to 1, unlike in {entry!r}")
             values["epsilons"] = tuple(map(float, parts))
-        return SearchConfig(**values)
-
-    def _supernet_rounds(self, strategy: str) -> tuple[int, ...]:
-        """The supernet's epochs, divided evenly among a controller's rounds."""
+        if not (shares or strategy in ONE_SHOT):
+            return SearchConfig(**values)
+        # The supernet's epochs, divided evenly among a controller's rounds.
+        search = SearchConfig(**values | {"workers": None})
+        rounds = 1 if strategy in ONE_SHOT else len(round_epochs(search))
         total = self.supernet_epochs or ONE_SHOT_EPOCHS
-        rounds = 1 if strategy in ONE_SHOT else len(self.candidates or PAPER_CANDIDATES)
-        return tuple(math.ceil(total * (number + 1) / rounds) for number in range(rounds))
+        return replace(search, epochs=tuple(-(-total * (i + 1) // rounds) for i in range(rounds)))

@@ -62,7 +62,7 @@ def findings(result: Result, shared_weights: bool = False) -> dict[str, str]:
         lines["Size"] = f"{best.params:,} parameters" + (
             f", {best.macs:,} MACs" if best.macs else ""
         )
-    if result.strategy not in ONE_SHOT and len(front := result.pareto()) > 1:
+    if len(front := result.pareto()) > 1:
         points = (f"{percent(trial.reward)} at {trial.params:,}" for trial in front[-2::-1][:4])
         lines["Smaller cells"] = ", ".join(points) + " parameters"
     if standing:

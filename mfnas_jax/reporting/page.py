@@ -109,7 +109,9 @@ def _search_page(folder: Path) -> str:
     state = "finished" if result and result.complete else "not finished"
     facts = {"Trials": f"{len(trials):,} of {config['budget']:,}; {state}"}
     ranked = sorted((t for t in trials if t.status == "ok"), key=lambda trial: -trial.reward)
-    groups = {"Best trials": ranked, "Failed trials": [t for t in trials if t.error]}
+    teaches = config["strategy"] in ONE_SHOT  # so that scores of different rounds do not compare
+    groups = {"Latest trials": trials[::-1]} if teaches else {"Best trials": ranked}
+    groups["Failed trials"] = [trial for trial in trials if trial.error]
     tables = {
         title + f" ({MOST_ROWS} of {len(group):,})" * (len(group) > MOST_ROWS): _rows(
             group[:MOST_ROWS]

@@ -66,9 +66,9 @@ def places(workers: int) -> list[Place]:
 
 
 @contextmanager
-def off_the_accelerators() -> Iterator[None]:
+def off_the_gpus() -> Iterator[None]:
     """Start JAX on the CPU alone, unless it is running already; afterwards it starts afresh."""
-    if not has_accelerator():
+    if not (has_accelerator() and visible_gpus()):
         yield
         return
     before = jax.config.jax_platforms  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from mfnas_jax.errors import SearchError
 from mfnas_jax.evaluators.base import Evaluator, Job, Site
 from mfnas_jax.hardware import memory_limit
 from mfnas_jax.runners.base import ATTEMPTS, Outcome, Runner, crashed, finished, overran, run_job
-from mfnas_jax.runners.placement import Place, off_the_accelerators, places
+from mfnas_jax.runners.placement import Place, off_the_gpus, places
 from mfnas_jax.runners.worker import Overran, Say, Worker, WorkerDied, packed
 
 _RECYCLE_ABOVE = 0.7  # of a worker's share of the machine's memory
@@ -51,7 +51,7 @@ class ProcessRunner(Runner):
         self._starting, self._closed = threading.Lock(), False
         service = partial(_scoring, self.evaluator, replace(self.site, say=silent))
         with (
-            off_the_accelerators(),
+            off_the_gpus(),
             packed(service) as self._parcel,
             ThreadPoolExecutor(len(seats)) as self._threads,
         ):

@@ -24,7 +24,7 @@ from mfnas_jax.errors import InputError, SearchError, TimeUp, one_line
 from mfnas_jax.evaluators.base import Evaluator, Job, Site
 from mfnas_jax.runners.base import ATTEMPTS, Outcome, Runner, crashed, finished, overran, run_job
 from mfnas_jax.runners.luggage import Luggage, pack, unpack
-from mfnas_jax.runners.placement import memory_share, off_the_accelerators, thread_limits
+from mfnas_jax.runners.placement import memory_share, off_the_gpus, thread_limits
 
 _CONNECT_SECONDS = 5
 _GRACE_SECONDS = 30
@@ -113,7 +113,7 @@ class RayRunner(Runner):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with off_the_accelerators(), _connected(self.address):
+        with off_the_gpus(), _connected(self.address):
             cluster, cpus, gpus = ray.cluster_resources(), self.cpus or 1, self.gpus
             if gpus is None:
                 gpus = int(self.evaluator.trains and cluster.get("GPU", 0) > 0)

@@ -59,12 +59,16 @@ class _StoredTrial(Trial):
     genotype: str  # type: ignore[assignment]
 
 
-def leader(trials: Sequence[Trial], strategy: str) -> Trial | None:
-    """The cell that a search would return after these trials, given in order."""
+def _contenders(trials: Sequence[Trial], strategy: str) -> list[Trial]:
     succeeded = [trial for trial in trials if trial.status == "ok"]
     if strategy in ONE_SHOT:  # their earlier rounds only taught them
-        succeeded = [trial for trial in succeeded if trial.round == succeeded[-1].round]
-    return max(succeeded, key=lambda trial: trial.reward, default=None)
+        return [trial for trial in succeeded if trial.round == succeeded[-1].round]
+    return succeeded
+
+
+def leader(trials: Sequence[Trial], strategy: str) -> Trial | None:
+    """The cell that a search would return after these trials, given in order."""
+    return max(_contenders(trials, strategy), key=lambda trial: trial.reward, default=None)
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Result:
 
     def pareto(self, measure: Literal["params", "macs"] = "params") -> list[Trial]:
         """The trials that no other matches in both size and accuracy, smallest first."""
-        sized = [t for t in self.trials if t.status == "ok" and getattr(t, measure) is not None]
+        sized = [t for t in _contenders(self.trials, self.strategy) if getattr(t, measure)]
         front: list[Trial] = []
         for trial in sorted(sized, key=lambda trial: (getattr(trial, measure), -trial.reward)):
             if not front or trial.reward > front[-1].reward:

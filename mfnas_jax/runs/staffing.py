@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from mfnas_jax.evaluators.base import Site
-from mfnas_jax.hardware import has_accelerator, usable_cores
+from mfnas_jax.hardware import core_limit, has_accelerator
 from mfnas_jax.runners.base import Runner
 from mfnas_jax.runners.inline import InlineRunner
 from mfnas_jax.runners.placement import visible_gpus
@@ -17,7 +17,7 @@ def _default_workers(plan: Plan) -> int:
         return 1
     if has_accelerator():
         return max(len(visible_gpus()), 1)
-    return min(len(usable_cores()), plan.evaluator.cpu_workers())
+    return min(core_limit(), plan.evaluator.cpu_workers())
 
 
 def choose_runner(plan: Plan, site: Site) -> Runner:

@@ -64,6 +64,7 @@ def join_hosts(coordinator: str | None, total: int | None, number: int | None) -
         raise InputError(f"coordinator must be HOST:PORT or auto, not {address!r}")
     if total and number and number >= total:
         raise InputError(f"{total} hosts are numbered from 0 to {total - 1}, so none is {number}")
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(address, total, number)
     except (ValueError, RuntimeError) as error:
