@@ -59,7 +59,8 @@ def fit(
     genotype: Any = None, data: Any = None, *, verbose: bool = True, **settings: Any
 ) -> "Model":
     """The `train` command as a function. `genotype` may also be a `Genotype` or a `Result`."""
-    from mfnas_jax.training.final import TrainConfig, prepare, train_model
+    from mfnas_jax.training.final import prepare, train_model
+    from mfnas_jax.training.final_config import TrainConfig
 
     if isinstance(genotype, Result):
         genotype = genotype.folder or genotype.best.genotype

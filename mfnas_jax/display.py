@@ -1,7 +1,10 @@
 """Numbers and progress lines, as people read them."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+Say = Callable[[str], None]
+"""Takes a line of progress."""
 
 
 def say(line: str) -> None:

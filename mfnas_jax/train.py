@@ -7,7 +7,8 @@ from pathlib import Path
 from mfnas_jax.display import labelled, percent, say, silent
 from mfnas_jax.flags import command
 from mfnas_jax.folders import fresh_name
-from mfnas_jax.training.final import TrainConfig, dry_run, prepare, train_model
+from mfnas_jax.training.final import prepare, train_model
+from mfnas_jax.training.final_config import TrainConfig, dry_run
 
 
 def run(config: TrainConfig) -> None:

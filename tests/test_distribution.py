@@ -19,7 +19,7 @@ from mfnas_jax.predict import PredictConfig
 from mfnas_jax.report import ReportConfig
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.settings import load_settings
-from mfnas_jax.training.final import TrainConfig
+from mfnas_jax.training.final_config import TrainConfig
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))

@@ -294,6 +294,14 @@ def test_what_a_supernet_cannot_do_is_refused(flags, cause, refused):
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize(("strategy", "trials"), [("darts", 1), ("enas", 310)])
+def test_a_file_written_for_mfnas_serves_the_one_shot_strategies(strategy, trials, stripes, capsys):
+    Path("c.toml").write_text("candidates = [12, 6]\nepsilons = [1, 0.5]")
+    settings = {"config": "c.toml", "data": stripes(40, 8), "epochs": 1, **SMALL}
+    assert len(mf.run_search(strategy=strategy, **settings).trials) == trials
+    assert "ignores candidates" in capsys.readouterr().err
+
+
 def test_tables_and_objectives_have_no_weights_to_share(refused):
     assert "a table holds only" in refused(compare.main, "--strategies", "mfnas", "enas")
     assert "needs seconds" in refused(compare.main, "--data", "d.npz")

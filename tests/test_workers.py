@@ -85,7 +85,7 @@ MOCK_GPUS = """
 import jax, numpy as np, mfnas_jax as mf
 from jax._src import xla_bridge
 from mfnas_jax.runners import placement, processes
-from mfnas_jax.runs import staffing
+from mfnas_jax.runs import runner_choice
 
 def refuse():
     started.append("gpu")
@@ -93,7 +93,7 @@ def refuse():
 
 started = []
 xla_bridge.register_backend_factory("mock", refuse, priority=-1)
-placement.has_accelerator = staffing.has_accelerator = lambda: True
+placement.has_accelerator = runner_choice.has_accelerator = lambda: True
 processes.ProcessRunner._try = lambda self, seat, job: (
     print(dict(seat.place.environment)["CUDA_VISIBLE_DEVICES"], self.site.workers)
     or processes.Outcome(job, 0.5, 1.0)

@@ -12,19 +12,21 @@ import numpy as np
 
 from mfnas_jax.comparison.config import CompareConfig
 from mfnas_jax.data.datasets import open_dataset
+from mfnas_jax.display import Say
 from mfnas_jax.errors import InputError
 from mfnas_jax.recipes import TrainingSettings
 from mfnas_jax.runners.placement import Place
 from mfnas_jax.runners.worker import Worker, packed
 from mfnas_jax.runs.config import SearchConfig
-from mfnas_jax.runs.execution import Say, Watch, execute
+from mfnas_jax.runs.execution import Watch, execute
 from mfnas_jax.runs.plans import open_table, plan_search
 from mfnas_jax.runs.results import Result, leader
 from mfnas_jax.runs.schedule import MAX_TRIALS, round_epochs
 from mfnas_jax.runs.strategies import build_schedule
 from mfnas_jax.spaces import Genotype
 from mfnas_jax.tables import Table
-from mfnas_jax.training.final import TrainConfig, prepare, train_model
+from mfnas_jax.training.final import prepare, train_model
+from mfnas_jax.training.final_config import TrainConfig
 from mfnas_jax.training.trainer import DivergedError
 
 

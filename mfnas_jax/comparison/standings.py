@@ -1,6 +1,5 @@
 """Strategies at an equal budget: their regret along the way, and their winners' accuracy."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from scipy.special import stdtrit
 
 from mfnas_jax.comparison.config import CompareConfig
 from mfnas_jax.comparison.replay import Histories, replay
+from mfnas_jax.display import Say
 from mfnas_jax.errors import InputError
 from mfnas_jax.evaluators.lookup import TableEvaluator
 from mfnas_jax.runs.plans import Plan, open_table, plan_table
@@ -84,9 +84,7 @@ def _winners(histories: Histories) -> np.ndarray:
     return np.take_along_axis(histories.rows, latest, axis=1)
 
 
-def run_comparison(
-    config: CompareConfig, table: Table, plans: list[Plan], say: Callable[[str], None]
-) -> list[Entry]:
+def run_comparison(config: CompareConfig, table: Table, plans: list[Plan], say: Say) -> list[Entry]:
     seeds, final, entries = config.seed_range, table.valid_accuracy[:, -1], []
     for name, plan in zip(config.entries, plans, strict=True):
         say(f"{name}: {len(seeds):,} searches on {plan.source}")

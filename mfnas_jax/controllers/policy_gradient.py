@@ -28,12 +28,7 @@ def reinforce(space: Space | Domain, learning_rate: float = 0.01, decay: float =
 
     def log_chances(logits: Array) -> list[Array]:
         """For each decision, of each option. An option's logit is the sum over its edges."""
-        chances, start = [], 0
-        for options in graph.decisions:
-            edges = start + jnp.arange(options.shape[1])
-            chances.append(jax.nn.log_softmax(logits[edges, options].sum(axis=1)))
-            start += options.shape[1]
-        return chances
+        return [jax.nn.log_softmax(totals) for totals in graph.option_totals(logits)]
 
     def log_chance(logits: Array, arch: Array) -> Array:
         taken = zip(log_chances(logits), graph.picks(arch), strict=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mfnas_jax.display import silent
+from mfnas_jax.display import Say, silent
 from mfnas_jax.errors import TimeUp
 from mfnas_jax.spaces import Genotype
 
@@ -34,7 +34,7 @@ class Site:
     """Where and when trials run."""
 
     checkpoints: Path = Path()
-    say: Callable[[str], None] = silent  # takes progress lines
+    say: Say = silent
     started: float = field(default_factory=time.time)  # set back by the time run before a resume
     budget: float | None = None  # in seconds from then
     workers: int = 1  # the trials that run at a time

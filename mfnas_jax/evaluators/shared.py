@@ -11,7 +11,7 @@ import numpy as np
 
 from mfnas_jax.controllers import Controller
 from mfnas_jax.evaluators.base import Deriver, Evaluator, Job, Score, Site
-from mfnas_jax.evaluators.training import Classroom
+from mfnas_jax.evaluators.training import Setup
 from mfnas_jax.models.size import network_size
 from mfnas_jax.models.supernet import Supernet
 from mfnas_jax.spaces import Genotype, Space
@@ -29,10 +29,10 @@ _PATHS, _VALIDATION = 2**31, 2**31 + 1  # random streams apart from those of the
 class _SupernetEvaluator(Evaluator):
     fatal_errors = (Exception,)  # whatever befalls the supernet befalls every candidate
 
-    def __init__(self, room: Classroom, epochs: int, mixed: bool) -> None:
-        self._room, self._epochs = room, epochs
-        self._supernet = Supernet(room.space, room.skeleton, mixed)
-        self._task = Task(self._supernet.blueprint, room.recipe, room.normalise)
+    def __init__(self, setup: Setup, epochs: int, mixed: bool) -> None:
+        self._setup, self._epochs = setup, epochs
+        self._supernet = Supernet(setup.space, setup.skeleton, mixed)
+        self._task = Task(self._supernet.blueprint, setup.recipe, setup.normalise)
         self._trained = 0
 
     @contextmanager
@@ -51,9 +51,9 @@ class _SupernetEvaluator(Evaluator):
     def _state_after(self, epochs: int) -> TrainState:
         """The learning rate anneals over the whole search, wherever this pauses."""
         if epochs > self._trained:
-            room = self._room
+            setup = self._setup
             stepper, course = self._training(
-                plain_course(self._task, room.train, self._epochs, room.seed)
+                plain_course(self._task, setup.train, self._epochs, setup.seed)
             )
             saved, _ = run_epochs(stepper, course, epochs, self._folder, self._on_step)
             self._state, self._trained = stepper.place(saved), epochs
@@ -61,16 +61,16 @@ class _SupernetEvaluator(Evaluator):
 
     def _order(self, stream: int) -> np.ndarray:
         """A shuffle of the validation images: BatchNorm needs each batch to mix the classes."""
-        generator = np.random.default_rng([self._room.seed, _VALIDATION, stream])
-        return generator.permutation(len(self._room.valid))
+        generator = np.random.default_rng([self._setup.seed, _VALIDATION, stream])
+        return generator.permutation(len(self._setup.valid))
 
     def _score(self, params: Any, arch: np.ndarray | None, order: np.ndarray) -> Score:
-        valid, size = self._room.valid, self._room.recipe.batch_size
+        valid, size = self._setup.valid, self._setup.recipe.batch_size
         logits = logits_at(partial(self._runs.logits, params, arch), valid, order, size)
         return Score(share_correct(logits, valid.labels[order]))
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
-        return network_size(genotype, self._room.skeleton)
+        return network_size(genotype, self._setup.skeleton)
 
 
 class SharedWeightsEvaluator(_SupernetEvaluator):
@@ -81,61 +81,61 @@ class SharedWeightsEvaluator(_SupernetEvaluator):
     """
 
     def __init__(
-        self, room: Classroom, epochs: int, guide: Controller, teaching: int | None = None
+        self, setup: Setup, epochs: int, guide: Controller, teaching: int | None = None
     ) -> None:
-        super().__init__(room, epochs, mixed=False)
+        super().__init__(setup, epochs, mixed=False)
         self._guide, self._teaching, self._policy = guide, teaching, None
 
     def follow(self, state: Any) -> None:
         self._policy = None if self._teaching is None else state
 
     def _training(self, plain: Course) -> tuple[OnePath, Course]:
-        key = jax.random.fold_in(jax.random.key(np.uint32(self._room.seed)), np.uint32(_PATHS))
+        key = jax.random.fold_in(jax.random.key(np.uint32(self._setup.seed)), np.uint32(_PATHS))
         policy = self._guide.init(key) if self._policy is None else self._policy
 
         def batches(epoch: int) -> Iterator[tuple[Batch, np.ndarray]]:
             archs, _ = self._guide.ask(jax.random.fold_in(key, epoch), policy, plain.steps)
             return zip(plain.batches(epoch), np.asarray(archs), strict=True)
 
-        stepper = OnePath(self._room.recipe, self._supernet, self._runs)
+        stepper = OnePath(self._setup.recipe, self._supernet, self._runs)
         return stepper, plain._replace(batches=batches)
 
     def score(self, job: Job) -> Score:
         params = self._state_after(job.epochs or 0).params
         teaches = job.number < (self._teaching or 0)
         order = (
-            self._order(job.number)[: self._room.recipe.batch_size] if teaches else self._order(0)
+            self._order(job.number)[: self._setup.recipe.batch_size] if teaches else self._order(0)
         )
-        return self._score(params, self._room.space.encode(job.genotype), order)
+        return self._score(params, self._setup.space.encode(job.genotype), order)
 
 
 class DartsEvaluator(_SupernetEvaluator, Deriver):
     """A trial's score is that of the whole mixture, not of the derived cell."""
 
-    def __init__(self, room: Classroom, epochs: int, second_order: bool) -> None:
-        super().__init__(room, epochs, mixed=True)
+    def __init__(self, setup: Setup, epochs: int, second_order: bool) -> None:
+        super().__init__(setup, epochs, mixed=True)
         self._second_order = second_order
 
     @cached_property
     def _darts(self) -> Darts:
-        return Darts(self._room.recipe, self._supernet, self._runs, self._second_order)
+        return Darts(self._setup.recipe, self._supernet, self._runs, self._second_order)
 
     def _training(self, plain: Course) -> tuple[Darts, Course]:
-        valid = self._room.valid
+        valid = self._setup.valid
 
         def batches(epoch: int) -> Iterator[tuple[Batch, Batch]]:
-            order = np.resize(self._order(epoch), (plain.steps, self._room.recipe.batch_size))
+            order = np.resize(self._order(epoch), (plain.steps, self._setup.recipe.batch_size))
             for batch, rows, images in zip(
                 plain.batches(epoch), order, valid.batches(order), strict=True
             ):
                 yield batch, Batch(images, valid.labels[rows], None, None)
 
-        start = plain.start._replace(stats=self._darts.initial_stats(self._room.seed))
+        start = plain.start._replace(stats=self._darts.initial_stats(self._setup.seed))
         return self._darts, plain._replace(start=start, batches=batches)
 
     def derive(self, epochs: int) -> Genotype:
         weights = jax.nn.softmax(self._darts.alpha(self._state_after(epochs)))
-        return self._room.space.decode(strongest(self._room.space, np.asarray(weights)))
+        return self._setup.space.decode(strongest(self._setup.space, np.asarray(weights)))
 
     def score(self, job: Job) -> Score:
         state = self._state_after(job.epochs or 0)
@@ -151,10 +151,7 @@ def strongest(space: Space, weights: np.ndarray) -> np.ndarray:
     """
     real = weights * (np.arange(len(space.ops)) != space.none)
     for counted in (real,) if space.name == "darts" else (weights, real):
-        rows, picks = counted.reshape(-1, len(space.ops)), []
-        for options in space.decisions:
-            picks.append(rows[np.arange(options.shape[1]), options].sum(axis=1).argmax())
-            rows = rows[options.shape[1] :]
+        picks = [totals.argmax() for totals in space.option_totals(counted)]
         if space.is_valid(arch := space.compose(np.array(picks))):
             break
     return space.canonical(arch)

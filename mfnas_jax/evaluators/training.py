@@ -34,7 +34,7 @@ _WORKER_BYTES = 2**30  # Python, JAX and the compiled pieces
 _WORTH_WORKERS = 2e7  # pixels trained on; below this, a second process costs more than it saves
 
 
-class Classroom(NamedTuple):
+class Setup(NamedTuple):
     """What all the candidates of a search share."""
 
     space: Space
@@ -53,8 +53,8 @@ class TrainingEvaluator(Evaluator):
     trains = True
     trials_a_process = 50
 
-    def __init__(self, room: Classroom, trial_epochs: Sequence[int]) -> None:
-        self._room, self._trial_epochs = room, trial_epochs
+    def __init__(self, setup: Setup, trial_epochs: Sequence[int]) -> None:
+        self._setup, self._trial_epochs = setup, trial_epochs
         self._following: dict[Job, Job] = {}
         self._prepared: dict[Job, Future[tuple[Task, Engine]]] = {}
 
@@ -69,29 +69,29 @@ class TrainingEvaluator(Evaluator):
             self._background.shutdown(wait=False, cancel_futures=True)
 
     def cpu_workers(self) -> int:
-        room = self._room
-        pixels = len(room.train) * sum(self._trial_epochs) * math.prod(room.train.shape[:2])
+        setup = self._setup
+        pixels = len(setup.train) * sum(self._trial_epochs) * math.prod(setup.train.shape[:2])
         if pixels < _WORTH_WORKERS:
             return 1
-        space, needs = room.space, []
+        space, needs = setup.space, []
         for op in space.real_ops:  # the largest cell has one operation throughout
             picks = np.array([(options == op).sum(axis=1).argmax() for options in space.decisions])
-            network = blueprint(space.decode(space.compose(picks)), room.skeleton)
+            network = blueprint(space.decode(space.compose(picks)), setup.skeleton)
             program = build_program(network, network_layout(network))
-            needs.append(step_bytes(program, room.recipe.batch_size))
+            needs.append(step_bytes(program, setup.recipe.batch_size))
         return max(int(0.7 * memory_limit() / (_WORKER_BYTES + max(needs))), 1)
 
     def expect(self, jobs: Sequence[Job]) -> None:
         self._following = dict(pairwise(jobs))
 
     def _prepare(self, genotype: Genotype) -> tuple[Task, Engine]:
-        room = self._room
-        task = Task(blueprint(genotype, room.skeleton), room.recipe, room.normalise)
+        setup = self._setup
+        task = Task(blueprint(genotype, setup.skeleton), setup.recipe, setup.normalise)
         return task, build_engine(task)
 
     def score(self, job: Job) -> Score:
         assert job.epochs is not None
-        room, ready = self._room, self._prepared.pop(job, None)
+        setup, ready = self._setup, self._prepared.pop(job, None)
         try:
             task, engine = ready.result() if ready else self._prepare(job.genotype)
         finally:
@@ -102,12 +102,12 @@ class TrainingEvaluator(Evaluator):
         label = f"trial {job.number + 1}/{len(self._trial_epochs)}  "
         on_step = self._pace.follow(label, job.epochs, sum(self._trial_epochs[job.number + 1 :]))
         folder = self.checkpoint(self._site.checkpoints, job.genotype)
-        state, losses = train(task, engine, room.train, job.epochs, room.seed, folder, on_step)
-        score = accuracy(engine, state, room.valid, room.recipe.batch_size)
+        state, losses = train(task, engine, setup.train, job.epochs, setup.seed, folder, on_step)
+        score = accuracy(engine, state, setup.valid, setup.recipe.batch_size)
         return Score(score, losses=tuple(round(loss, 4) for loss in losses))
 
     def size(self, genotype: Genotype) -> tuple[int | None, int | None]:
-        return network_size(genotype, self._room.skeleton)
+        return network_size(genotype, self._setup.skeleton)
 
     def checkpoint(self, checkpoints: Path, genotype: Genotype) -> Path:
         return checkpoints / hashlib.sha256(str(genotype).encode()).hexdigest()[:16]

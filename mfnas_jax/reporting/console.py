@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 
-from mfnas_jax.display import duration, labelled, percent
+from mfnas_jax.display import Say, duration, labelled, percent
 from mfnas_jax.runs.config import ONE_SHOT, SearchConfig
 from mfnas_jax.runs.plans import Plan
 from mfnas_jax.runs.results import Result, Trial, leader
@@ -14,7 +14,7 @@ from mfnas_jax.runs.results import Result, Trial, leader
 _QUIET_SECONDS = 1.0
 
 
-def watch(plan: Plan, resumed: list[Trial], say: Callable[[str], None]) -> Callable[[Trial], None]:
+def watch(plan: Plan, resumed: list[Trial], say: Say) -> Callable[[Trial], None]:
     """Print the plan now, and then a line for each failure, slow trial and finished round."""
     ends = list(accumulate(this.places for this in plan.schedule))
     config = plan.config

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from queue import LifoQueue
 
-from mfnas_jax.display import silent
+from mfnas_jax.display import Say, silent
 from mfnas_jax.errors import SearchError
 from mfnas_jax.evaluators.base import Evaluator, Job, Site
 from mfnas_jax.hardware import memory_limit
 from mfnas_jax.runners.base import ATTEMPTS, Outcome, Runner, crashed, finished, overran, run_job
 from mfnas_jax.runners.placement import Place, off_the_gpus, places
-from mfnas_jax.runners.worker import Overran, Say, Worker, WorkerDied, packed
+from mfnas_jax.runners.worker import Overran, Worker, WorkerDied, packed
 
 _RECYCLE_ABOVE = 0.7  # of a worker's share of the machine's memory
 

@@ -23,7 +23,7 @@ from mfnas_jax.display import say, silent
 from mfnas_jax.errors import InputError, SearchError, TimeUp, one_line
 from mfnas_jax.evaluators.base import Evaluator, Job, Site
 from mfnas_jax.runners.base import ATTEMPTS, Outcome, Runner, crashed, finished, overran, run_job
-from mfnas_jax.runners.luggage import Luggage, pack, unpack
+from mfnas_jax.runners.checkpoint_transfer import Files, pack, unpack
 from mfnas_jax.runners.placement import memory_share, off_the_gpus, thread_limits
 
 _CONNECT_SECONDS = 5
@@ -57,16 +57,16 @@ def _trial(
     evaluator: Evaluator,
     site: Site,
     job: Job,
-    luggage: Luggage,
+    files: Files,
     seconds: float | None,
     environment: dict[str, str],
-) -> tuple[Outcome | BaseException, Luggage]:
+) -> tuple[Outcome | BaseException, Files]:
     """An error that ends the search is returned, so that Ray does not wrap it in a traceback."""
     os.environ.update(environment)
     with tempfile.TemporaryDirectory() as scratch:
         folder = evaluator.checkpoint(Path(scratch), job.genotype)
         try:
-            unpack(luggage, folder)
+            unpack(files, folder)
             with evaluator.running(replace(site, checkpoints=Path(scratch))), _limited(seconds):
                 outcome = run_job(evaluator, job)
         except _Overran:
@@ -149,21 +149,21 @@ class RayRunner(Runner):
     def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         for job in jobs:
             self.site.check_time()
-            shared, luggage = (self._evaluator, self._their_site), pack(self._folder(job))
+            shared, files = (self._evaluator, self._their_site), pack(self._folder(job))
             reference = self._task.remote(
-                *shared, job, luggage, self.trial_seconds, self._environment
+                *shared, job, files, self.trial_seconds, self._environment
             )
             self._running[reference.future()] = job, reference
         for future in finished(self._running.keys(), self.site):
             job, _ = self._running.pop(future)
             try:
-                outcome, luggage = future.result()
+                outcome, files = future.result()
             except _DEATHS as error:
-                outcome, luggage = crashed(job, type(error).__name__), {}
+                outcome, files = crashed(job, type(error).__name__), {}
             except exceptions.RayError as error:
                 cause = str(error).strip().splitlines()[-1]
                 raise SearchError(f"Ray could not run a trial: {cause}") from None
             if isinstance(outcome, BaseException):
                 raise outcome
-            unpack(luggage, self._folder(job))
+            unpack(files, self._folder(job))
             yield outcome

@@ -22,10 +22,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 import psutil
 
+from mfnas_jax.display import Say
 from mfnas_jax.errors import InputError, SearchError, TimeUp, one_line
 from mfnas_jax.runners.placement import Place
 
-Say = Callable[[str], None]
 Service = Callable[[Say], AbstractContextManager[Callable[[Any], Any]]]
 """Entered once in each worker. It gives the function that answers the calls."""
 

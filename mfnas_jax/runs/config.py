@@ -75,6 +75,8 @@ class SearchConfig(TrainingSettings):
             )
         if not self.ray and (self.trial_cpus or self.trial_gpus is not None):
             raise InputError("trial_cpus and trial_gpus are for Ray; on one machine, set workers")
+        if any(x and x > 1 and x % 1 for x in (self.trial_cpus, self.trial_gpus)):
+            raise InputError("above 1, trial_cpus and trial_gpus must be whole numbers")
         if self.ray and importlib.util.find_spec("ray") is None:
             raise InputError('Ray is not installed: run `pip install ".[ray]"` in the checkout')
         if os.name != "posix" and ((self.workers or 1) > 1 or self.max_trial_seconds):
@@ -104,7 +106,7 @@ class SearchConfig(TrainingSettings):
             raise InputError("hyperband returns to short trainings, which one supernet cannot")
         unused = ["auxiliary", "drop_path"]
         if self.strategy.startswith("darts"):
-            unused += ["budget", "candidates", "epsilons", "parallel", "max_params", "max_macs"]
+            unused += ["max_params", "max_macs"]
         for name in unused:
             if getattr(self, name):
                 raise InputError(f"{name} has no effect on a search with {self.supernet_user}")

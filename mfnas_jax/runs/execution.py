@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from mfnas_jax import folders
-from mfnas_jax.display import percent
+from mfnas_jax.display import Say, percent
 from mfnas_jax.errors import SearchError, TimeUp
 from mfnas_jax.evaluators.base import Deriver, Site
 from mfnas_jax.evaluators.lookup import TableEvaluator
@@ -16,11 +16,10 @@ from mfnas_jax.runs.journal import Journal
 from mfnas_jax.runs.loop import pick_best, run_derivations, run_rounds
 from mfnas_jax.runs.plans import Plan
 from mfnas_jax.runs.results import Result, Trial, leader
-from mfnas_jax.runs.staffing import choose_runner
+from mfnas_jax.runs.runner_choice import choose_runner
 from mfnas_jax.runs.standing import standing
 from mfnas_jax.spaces import ListedDomain
 
-Say = Callable[[str], None]
 Watch = Callable[[Plan, list[Trial], Say], Callable[[Trial], None]]
 """Given a plan and the trials that it resumes from, returns a listener for each new trial."""
 

@@ -94,14 +94,20 @@ def hyperband_schedule(config: SearchConfig, rungs: Sequence[int], available: in
     return _affordable(config, rounds, sum(PAPER_CANDIDATES), available)
 
 
+def passed_over(config: SearchConfig) -> list[str]:
+    """The settings of rounds that this strategy has no use for, as a shared file may hold them."""
+    if config.strategy.startswith("darts"):
+        return [n for n in ("budget", "candidates", "epsilons", "parallel") if getattr(config, n)]
+    return ["candidates"] * (config.strategy == "enas" and len(config.candidates or ()) > 1)
+
+
 def one_shot_schedule(config: SearchConfig) -> Schedule:
     """A round for each epoch of the supernet. ENAS ends with one that chooses its winner."""
     epochs = max(config.epochs or [ONE_SHOT_EPOCHS])
     if config.strategy != "enas":
         return tuple(Round(1, 0, epoch + 1, 0.0, 1) for epoch in range(epochs))
-    if len(config.candidates or ()) > 1:
-        raise InputError("enas takes one value of candidates: the rewards of each epoch")
-    each = config.candidates[0] if config.candidates else ENAS_REWARDS
+    taken = config.candidates and "candidates" not in passed_over(config)
+    each = config.candidates[0] if config.candidates and taken else ENAS_REWARDS
     total = config.budget or each * epochs + min(each, ENAS_SAMPLES)
     _check_total(total)
     final = min(ENAS_SAMPLES, each, math.ceil(total / (epochs + 1)))

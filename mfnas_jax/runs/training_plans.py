@@ -7,12 +7,12 @@ from mfnas_jax import controllers
 from mfnas_jax.data.datasets import open_dataset
 from mfnas_jax.evaluators.base import Evaluator
 from mfnas_jax.evaluators.shared import DartsEvaluator, SharedWeightsEvaluator
-from mfnas_jax.evaluators.training import Classroom, TrainingEvaluator
+from mfnas_jax.evaluators.training import Setup, TrainingEvaluator
 from mfnas_jax.models.blueprints import check_operations
 from mfnas_jax.recipes import RecipeName
 from mfnas_jax.runs.config import SearchConfig
 from mfnas_jax.runs.plans import Plan, assemble, bounded_domain
-from mfnas_jax.runs.schedule import Schedule, round_epochs, trial_epochs
+from mfnas_jax.runs.schedule import Schedule, passed_over, round_epochs, trial_epochs
 from mfnas_jax.training.allocator import prepare_for_cpu_training
 from mfnas_jax.training.augment import Normalisation
 from mfnas_jax.training.trainer import fit_batch
@@ -35,23 +35,25 @@ def plan_training(config: SearchConfig, data: Any) -> Plan:
     train = dataset.split(learning, recipe.centre_share, recipe.imagenet)
     valid = dataset.split(validating, recipe.centre_share)
     fitted, normalise = fit_batch(recipe, len(train)), Normalisation(*train.statistics())
-    room = Classroom(space, skeleton, fitted, normalise, train, valid, config.seed)
+    setup = Setup(space, skeleton, fitted, normalise, train, valid, config.seed)
     identity = dataset.identity() | recipe.identity() | {"valid_fraction": fraction}
-    remark = dataset.describe(train=len(train), validation=len(valid))
-    evaluator = _evaluator(config, room, controller, schedule)
-    return Plan(config, controller, schedule, evaluator, dataset.catalog.name, identity, [remark])
+    remarks = [dataset.describe(train=len(train), validation=len(valid))]
+    if unused := passed_over(config):
+        remarks.append(f"{config.strategy} has no such rounds, so it ignores {', '.join(unused)}")
+    evaluator = _evaluator(config, setup, controller, schedule)
+    return Plan(config, controller, schedule, evaluator, dataset.catalog.name, identity, remarks)
 
 
 def _evaluator(
-    config: SearchConfig, room: Classroom, controller: controllers.Controller, schedule: Schedule
+    config: SearchConfig, setup: Setup, controller: controllers.Controller, schedule: Schedule
 ) -> Evaluator:
     epochs = schedule[-1].epochs or 0
     if config.strategy.startswith("darts"):
-        return DartsEvaluator(room, epochs, second_order=config.strategy != "darts")
+        return DartsEvaluator(setup, epochs, second_order=config.strategy != "darts")
     if config.strategy == "enas":
         teaching = sum(this.places for this in schedule[:-1])
-        return SharedWeightsEvaluator(room, epochs, controller, teaching)
+        return SharedWeightsEvaluator(setup, epochs, controller, teaching)
     if config.shared_weights:
         uniform = controllers.with_replacement(controllers.random_search(controller.domain))
-        return SharedWeightsEvaluator(room, epochs, uniform)
-    return TrainingEvaluator(room, trial_epochs(schedule))
+        return SharedWeightsEvaluator(setup, epochs, uniform)
+    return TrainingEvaluator(setup, trial_epochs(schedule))

@@ -107,6 +107,14 @@ class Space(ABC):
             flat = flat[options.shape[1] :]
         return found
 
+    def option_totals(self, values: AnyArray) -> list[AnyArray]:
+        """For each decision, each option's sum of `values` [cells, edges, ops] over its edges."""
+        rows, totals = values.reshape(-1, len(self.ops)), []
+        for options in self.decisions:
+            totals.append(rows[np.arange(options.shape[1]), options].sum(axis=1))
+            rows = rows[options.shape[1] :]
+        return totals
+
     @property
     def size(self) -> int:
         """The number of archs, before equivalent and invalid ones are removed."""

@@ -4,7 +4,7 @@ import bz2
 import io
 import re
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mfnas_jax.display import Say
 from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.pickles import load_plain_data
 from mfnas_jax.spaces import nb201
@@ -86,7 +87,7 @@ def _read_cell(name: str, content: bytes, dataset: str, epochs: int) -> tuple[np
         raise InputError(f"{name} is not a NATS-Bench topology cell: {one_line(error)}") from None
 
 
-def read_nats(source: Path, dataset: str, epochs: int, say: Callable[[str], None]) -> Table:
+def read_nats(source: Path, dataset: str, epochs: int, say: Say) -> Table:
     """The seed means of the runs that were annealed over `epochs`, which is 12 or 200."""
     cells: dict[bytes, tuple[np.ndarray, ...]] = {}
     files = _cell_files(source)

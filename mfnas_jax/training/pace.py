@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from mfnas_jax.display import duration
+from mfnas_jax.display import Say, duration
 from mfnas_jax.errors import TimeUp
 from mfnas_jax.training.trainer import OnStep
 
@@ -19,7 +19,7 @@ class Pace:
 
     def __init__(
         self,
-        say: Callable[[str], None],
+        say: Say,
         workers: int = 1,
         seconds_left: Callable[[], float] = lambda: math.inf,
     ) -> None:

@@ -32,6 +32,6 @@ def choose_runner(plan: Plan, site: Site) -> Runner:
     workers = min(config.workers or _default_workers(plan), widest)
     if workers > 1:
         site.say(f"Running {workers} trials at a time")
-    if workers > 1 or limit:
+    if max(workers, config.workers or 1) > 1 or limit:
         return ProcessRunner(evaluator, replace(site, workers=workers), limit)
     return InlineRunner(evaluator, site)

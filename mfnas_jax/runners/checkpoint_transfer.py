@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-Luggage = dict[str, bytes]
+Files = dict[str, bytes]
 """Files by their path in a checkpoint folder, whose first part is the epoch."""
 
 
@@ -13,18 +13,18 @@ def _epochs(folder: Path | None) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name))
 
 
-def pack(folder: Path | None) -> Luggage:
-    files = (file for epoch in _epochs(folder)[-1:] for file in epoch.rglob("*") if file.is_file())
-    return {str(file.relative_to(folder or "")): file.read_bytes() for file in files}
+def pack(folder: Path | None) -> Files:
+    found = (file for epoch in _epochs(folder)[-1:] for file in epoch.rglob("*") if file.is_file())
+    return {str(file.relative_to(folder or "")): file.read_bytes() for file in found}
 
 
-def unpack(luggage: Luggage, folder: Path | None) -> None:
+def unpack(files: Files, folder: Path | None) -> None:
     """The checkpoint appears whole or not at all, and only then is the one before it removed."""
-    if not (luggage and folder):
+    if not (files and folder):
         return
     arriving = folder / "arriving"
     shutil.rmtree(arriving, ignore_errors=True)
-    for name, content in luggage.items():
+    for name, content in files.items():
         (arriving / name).parent.mkdir(parents=True, exist_ok=True)
         (arriving / name).write_bytes(content)
     for epoch in _epochs(arriving):
