@@ -105,6 +105,11 @@ def test_a_folder_refuses_another_search_and_a_second_writer(refused):
     assert "line 1 is damaged" in refused(search.main, "--out", "run")
 
 
+def test_what_an_objective_stores_in_the_run_folder_is_kept():
+    mf.optimize(lambda genotype: Path("run/checkpoints").mkdir() or 0.5, budget=1, out="run")
+    assert Path("run/checkpoints").exists()
+
+
 def test_failures_cost_one_trial_each():
     def objective(genotype):
         if genotype.ops[0] == "skip_connect":

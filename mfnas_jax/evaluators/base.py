@@ -57,7 +57,7 @@ class Evaluator(ABC):
     """
 
     fatal_errors: tuple[type[Exception], ...] = ()
-    trains = False  # whether it wants a GPU of its own
+    trains = False  # whether it keeps checkpoints, and wants a GPU
     trials_a_process = 1000  # a worker is then replaced, since compiled code is never all freed
 
     @abstractmethod

@@ -28,6 +28,7 @@ _PATHS, _VALIDATION = 2**31, 2**31 + 1  # random streams apart from those of the
 
 class _SupernetEvaluator(Evaluator):
     fatal_errors = (Exception,)  # whatever befalls the supernet befalls every candidate
+    trains = True
 
     def __init__(self, setup: Setup, epochs: int, mixed: bool) -> None:
         self._setup, self._epochs = setup, epochs

@@ -75,5 +75,6 @@ def _run(plan: Plan, site: Site, journal: Journal, on_trial: Callable[[Trial], N
                 f"Best of {len(journal.trials):,} trials: {percent(best.reward)} {best.genotype}"
             )
         raise
-    shutil.rmtree(site.checkpoints, ignore_errors=True)
+    if plan.evaluator.trains:  # an objective may keep a folder of that name for itself
+        shutil.rmtree(site.checkpoints, ignore_errors=True)
     return True

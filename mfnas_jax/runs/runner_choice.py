@@ -13,7 +13,7 @@ from mfnas_jax.runs.plans import Plan
 
 
 def _default_workers(plan: Plan) -> int:
-    if not plan.evaluator.trains or os.name != "posix":
+    if not plan.evaluator.trains or plan.config.uses_supernet or os.name != "posix":
         return 1
     if has_accelerator():
         return max(len(visible_gpus()), 1)
