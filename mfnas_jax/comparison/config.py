@@ -109,7 +109,8 @@ class CompareConfig(TrainingSettings):
         if not (shares or strategy in ONE_SHOT):
             return SearchConfig(**values)
         # The supernet's epochs, divided evenly among a controller's rounds.
-        search = SearchConfig(**values | {"workers": None})
+        values["workers"] = None
+        search = SearchConfig(**values)
         rounds = 1 if strategy in ONE_SHOT else len(round_epochs(search))
         total = self.supernet_epochs or ONE_SHOT_EPOCHS
         return replace(search, epochs=tuple(-(-total * (i + 1) // rounds) for i in range(rounds)))
