@@ -18,7 +18,6 @@ from mfnas_jax.import_table import ImportConfig
 from mfnas_jax.predict import PredictConfig
 from mfnas_jax.report import ReportConfig
 from mfnas_jax.runs.config import SearchConfig
-from mfnas_jax.settings import load_settings
 from mfnas_jax.training.final_config import TrainConfig
 
 ROOT = Path(__file__).parent.parent
@@ -104,11 +103,11 @@ def test_the_notebooks_first_cell_installs_from_wherever_the_user_says(python):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
-def test_a_configuration_suits_the_command_in_its_header(path):
-    command, named = re.search(r"mfnas_jax\.(\w+) --config (\S+)", path.read_text()).groups()
-    kind = KINDS[command]
-    assert ROOT / named == path
-    assert load_settings(kind, {"config": path}) != kind()
+def test_a_configuration_suits_the_command_in_its_header(path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    command, words = re.search(r"mfnas_jax\.(\w+) (--config .*)", path.read_text()).groups()
+    assert ROOT / words.split()[1] == path
+    assert parse_flags(command, KINDS[command], shlex.split(words)) != KINDS[command]()
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -217,6 +217,23 @@ def test_the_lstm_learns_a_planted_operation(space):
     assert shares[:5].mean() < 0.4 and shares[-5:].mean() > 0.85
 
 
+def test_rewards_that_merely_rise_do_not_empty_the_lstms_cells():
+    """Shared weights improve whatever the cell. A third of a uniform draw's edges are empty."""
+    controller = controllers.with_replacement(controllers.enas(nb201()))
+
+    def step(state, inputs):
+        archs, state = controller.ask(inputs[0], state, 10)
+        rewards = inputs[1] + 0.1 * jax.random.uniform(inputs[0], (10,))
+        return controller.tell(state, archs, rewards), (archs == 0).mean()
+
+    @jax.jit
+    def empty_share(key):
+        inputs = jax.random.split(key, 200), np.linspace(0.15, 0.45, 200, dtype="f")
+        return jax.lax.scan(step, controller.init(key), inputs)[1][-20:].mean()
+
+    assert np.mean([empty_share(jax.random.key(seed)) for seed in range(4)]) < 0.55
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -4,15 +4,17 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfnas_jax.controllers.base import Controller, State, controller
 from mfnas_jax.controllers.policy_gradient import Policy
 from mfnas_jax.controllers.selection import take_first
-from mfnas_jax.spaces import Domain, Space
+from mfnas_jax.spaces import NONE, Domain, Space
 from mfnas_jax.spaces.domains import as_domain
 
 _WIDTH = 64
+_SPELLINGS = 96
 _TEMPERATURE, _LOGIT_BOUND = 5.0, 2.5
 
 
@@ -49,6 +51,18 @@ def _unroll(
         first += len(edges)
     picks, chances, entropies = map(jnp.stack, zip(*steps, strict=True))
     return picks, chances.sum(), entropies.sum()
+
+
+def _spellings(space: Space, arch: Array) -> tuple[Array, Array]:
+    """Random archs that differ from a canonical one on its empty edges, and which of them count.
+
+    Those count that are the same network; the first, which is `arch` itself, if no other is.
+    """
+    count = _SPELLINGS if space.name == "nb201" and NONE in space.ops else 0
+    fillings = np.random.RandomState(0).randint(len(space.ops), size=(count, *space.shape))
+    others = jnp.where(arch == space.none, fillings, arch)
+    same = (space.canonical(others) == arch).all(axis=(1, 2))
+    return jnp.concatenate([arch[None], others]), jnp.append(~same.any(), same)
 
 
 def enas(
@@ -92,7 +106,14 @@ def enas(
                 picks = graph.picks(arch)
                 return _unroll(graph, weights, lambda i, chances: picks[i])
 
-            _, chances, entropies = jax.vmap(replay)(archs)
+            def network(arch: Array) -> tuple[Array, Array]:
+                # A draw loses its dead edges on the way here. Crediting `none` for them would
+                # make the policy drift towards empty cells, so all spellings share the credit.
+                spellings, counted = _spellings(graph, graph.canonical(arch))
+                _, chances, entropies = jax.vmap(replay)(spellings)
+                return jax.nn.logsumexp(chances, where=counted), entropies[0]
+
+            chances, entropies = jax.vmap(network)(archs)
             return -(advantages * chances + entropy_weight * told * entropies).sum() / told.sum()
 
         updates, optimizer = adam.update(jax.grad(loss)(policy.params), policy.optimizer)
