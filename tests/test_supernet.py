@@ -35,8 +35,8 @@ SMALL = {"cells": 3, "channels": 4, "batch_size": 16}
 FLAGS = ["--cells", "3", "--channels", "4", "--batch-size", "16"]
 
 
-def build(space, backend="pieces", mixed=False):
-    supernet = Supernet(space, SKELETON, mixed)
+def build(space, backend="pieces", mixed=False, skeleton=SKELETON):
+    supernet = Supernet(space, skeleton, mixed)
     task = Task(supernet.blueprint, RECIPE, NORMALISE)
     return supernet, BACKENDS[backend](task, supernet), task.initial_state(0)
 
@@ -111,7 +111,8 @@ def test_a_mixture_weighted_wholly_to_one_path_is_that_network(backend):
     ("space", "backend"), [("nb201", "pieces"), ("darts", "pieces"), ("darts", "program")]
 )
 def test_sampling_a_new_cell_compiles_nothing(space, backend, caplog):
-    supernet, runs, state = build(SPACES[space], backend)
+    unused_elsewhere = replace(SKELETON, channels=6, classes=4)  # so no other test has compiled it
+    supernet, runs, state = build(SPACES[space], backend, skeleton=unused_elsewhere)
     stepper, batch, archs = (
         OnePath(RECIPE, supernet, runs),
         random_batch(0),
