@@ -91,7 +91,9 @@ def open_arrays(arrays: Mapping[str, Any], name: str = "arrays") -> Catalog:
         for label in np.setdiff1d(labels, known)[:1]:
             raise InputError(f"label {label} in {y} has no training images")
         indices = np.searchsorted(known, labels)
-        return Source(x, images, indices, lambda: f"{zlib.crc32(images, zlib.crc32(indices)):08x}")
+        return Source(
+            x, images, indices, lambda: f"{zlib.crc32(images.data, zlib.crc32(indices.data)):08x}"
+        )
 
     def later(pair: tuple[str, str] | None) -> Callable[[], Source] | None:
         return pair and (lambda: source(*pair))

@@ -94,7 +94,7 @@ def _source(folder: Path, class_names: Sequence[str]) -> Source:
 
     def digest() -> str:
         sizes = np.array([file.stat().st_size for file in files])
-        return f"{zlib.crc32(sizes, zlib.crc32(b'/'.join(names))):08x}"
+        return f"{zlib.crc32(sizes.data, zlib.crc32(b'/'.join(names))):08x}"
 
     keys = np.array([int.from_bytes(hashlib.sha256(name).digest()[:7]) for name in names])
     return Source(str(folder), files, np.array(labels), digest, keys)

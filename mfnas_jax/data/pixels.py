@@ -118,4 +118,6 @@ def to_pixels(
         raise ValueError(f"it has {item.shape[2]} channels, not {shape[2]}")
     size = planes[0].size
     box = (generator and _random_box(*size, generator)) or _centre_box(*size, shape, share)
-    return np.dstack([p.resize(shape[1::-1], Image.Resampling.BILINEAR, box) for p in planes])
+    return np.dstack(
+        [np.asarray(p.resize(shape[1::-1], Image.Resampling.BILINEAR, box)) for p in planes]
+    )

@@ -7,6 +7,7 @@ every per-channel sum runs along contiguous memory. Each gradient needs only the
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from mfnas_jax.kernels.windows import Window
 
 AXES = "chwn"
 
-COMPILER_OPTIONS = {
+COMPILER_OPTIONS: dict[str, Any] = {
     # Lets sums be reordered into vector lanes. NaN, infinity and division keep their meaning.
     "xla_cpu_enable_fast_math": True,
     "xla_cpu_fast_math_honor_nans": True,

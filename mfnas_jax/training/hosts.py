@@ -43,7 +43,9 @@ class Hosts(NamedTuple):
             yield
             failed = False
         finally:
-            failures, digests = multihost_utils.process_allgather(np.uint32([failed, digest])).T
+            failures, digests = multihost_utils.process_allgather(
+                np.array([failed, digest], "u4")
+            ).T
         if failures.any():
             raise SearchError(f"host {failures.argmax()} stopped; its own output says why")
         if (differs := digests != digests[0]).any():
