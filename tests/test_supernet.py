@@ -270,7 +270,9 @@ def test_each_strategy_finds_the_one_operation_that_works(settings, monkeypatch)
 @pytest.mark.parametrize(
     "flags",
     [
-        "--strategy enas --epochs 12 --candidates 20 --epsilons 0.5",
+        pytest.param(
+            "--strategy enas --epochs 12 --candidates 20 --epsilons 0.5", marks=pytest.mark.slow
+        ),
         "--strategy darts --epochs 12",
         pytest.param("--strategy darts-second-order --epochs 12", marks=pytest.mark.slow),
         pytest.param("--shared-weights --epochs 3 6 9 12 --budget 30", marks=pytest.mark.slow),
