@@ -72,6 +72,12 @@ def read_config(folder: Path) -> dict[str, Any]:
     return read_json(folder / CONFIG)
 
 
+def read_result(folder: Path) -> dict[str, Any]:
+    if not (folder / RESULT).exists():
+        raise InputError(f"the run in {folder} has not finished; its own command resumes it")
+    return read_json(folder / RESULT)
+
+
 def fresh_name(label: str) -> Path:
     """Create `runs/LABEL-TIME`, with a number added if it exists."""
     stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"

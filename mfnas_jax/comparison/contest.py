@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,12 +114,16 @@ def run_contest(
 
     stages, budget = config.stages or 3, config.seconds or 0
 
-    def pick(strategy: str, result: Result, seed: int, stage: int) -> Pick | None:
+    @cache  # a pick that stays, or recurs, would otherwise load every image again
+    def tested(genotype: Genotype, seed: int) -> float:
+        return _test_accuracy(config, genotype, seed, folder, say)
+
+    def pick(result: Result, seed: int, stage: int) -> Pick | None:
         seconds = budget * stage / stages
         trials = [t for t in result.trials if stage == stages or t.elapsed <= seconds]
-        if (best := leader(trials, strategy)) is None:
+        if (best := leader(trials, result.strategy)) is None:
             return None
-        accuracy = _test_accuracy(config, best.genotype, seed, folder, say)
+        accuracy = tested(best.genotype, seed)
         return Pick(seconds, best.genotype, accuracy, *_look_up(table, best.genotype))
 
     return [
@@ -127,7 +131,7 @@ def run_contest(
             entry,
             results,
             [
-                [pick(config.search(entry).strategy, result, seed, s + 1) for s in range(stages)]
+                [pick(result, seed, s + 1) for s in range(stages)]
                 for seed, result in zip(config.seed_range, results, strict=True)
             ],
         )

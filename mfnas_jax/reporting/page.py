@@ -14,7 +14,6 @@ from PIL import Image
 
 from mfnas_jax import flow, folders, plots, spaces
 from mfnas_jax.display import percent
-from mfnas_jax.errors import InputError
 from mfnas_jax.plots.canvas import Picture
 from mfnas_jax.reporting.console import findings
 from mfnas_jax.runs.config import ONE_SHOT
@@ -159,7 +158,5 @@ def run_page(folder: Path) -> str:
     config = folders.read_config(folder)
     if config.get("command") not in ("train", "compare"):
         return _search_page(folder)
-    if not (folder / folders.RESULT).exists():
-        raise InputError(f"the run in {folder} has not finished; its own command resumes it")
     build = _training_page if config["command"] == "train" else _comparison_page
-    return build(folder, config, folders.read_json(folder / folders.RESULT))
+    return build(folder, config, folders.read_result(folder))

@@ -51,12 +51,9 @@ def resolve(config: TrainConfig) -> tuple[TrainConfig, Genotype, Recipe]:
     text, folder = config.genotype, Path(config.genotype).expanduser()
     is_genotype = text.lower() in PRESETS or "|" in text or "normal_concat" in text
     if not is_genotype and len(text) < 250 * len(folder.parts) and folder.is_dir():
-        stored = folders.read_json(folder / folders.CONFIG)
-        if not (folder / folders.RESULT).exists():
-            raise InputError(f"the run in {folder} has not finished; its own command resumes it")
+        stored, result = folders.read_config(folder), folders.read_result(folder)
         if stored.get("command") not in ("search", "train"):
             raise InputError(f"{folder} is not the folder of a search")
-        result = folders.read_json(folder / folders.RESULT)
         text = result.get("best", result)["genotype"]
         inherited: dict[str, Any] = {
             name: stored.get(name)
