@@ -94,7 +94,7 @@ def pytorch(args) -> dict:
     from mfnas_jax.training.allocator import keep_freed_memory
     from mfnas_jax.training.recipes import RECIPES
 
-    keep_freed_memory()
+    keep_freed_memory(huge_pages=False)  # they make PyTorch no faster
     data = synthetic(args)
     recipe = replace(RECIPES["nb201" if args.space == "nb201" else "search"], batch_size=args.batch)
     size = SPACES[args.space]().defaults.search_size
@@ -144,7 +144,8 @@ if __name__ == "__main__":
         for name in args.sides:
             start = time.perf_counter()
             command = [sys.executable, *sys.argv, "--worker", name, "--scratch", scratch]
-            figures = json.loads(subprocess.check_output(command))
+            empty = os.environ | {"MFNAS_CACHE": tempfile.mkdtemp(dir=scratch)}
+            figures = json.loads(subprocess.check_output(command, env=empty))
             seconds[name] = time.perf_counter() - start
             print(
                 f"  {name}: {seconds[name]:.0f} s",

@@ -3,8 +3,8 @@
     python benchmarks/training_speed.py --seed 7
     python benchmarks/training_speed.py --seed 7 --batch 256 --side 96 --size final --cells 2
 
-The images are synthetic. Each library runs in a process of its own, with the same allocator
-settings, and the two take turns on each cell so that a noisy machine affects both alike.
+The images are synthetic. Each library runs in a process of its own, which keeps its freed
+memory, and the two take turns on each cell so that a noisy machine affects both alike.
 """
 
 import argparse
@@ -83,7 +83,7 @@ def worker(args):
     from mfnas_jax.training.allocator import keep_freed_memory
     from mfnas_jax.training.recipes import RECIPES
 
-    keep_freed_memory()
+    keep_freed_memory(huge_pages=args.worker == "ours")  # they make PyTorch no faster
     __import__(
         "mfnas_jax.training.engines.choice" if args.worker == "ours" else "pytorch_reference"
     )

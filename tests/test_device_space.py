@@ -16,8 +16,8 @@ from mfnas_jax.models.size import blueprint_size
 from mfnas_jax.models.stages import Design, Stage, staged
 from mfnas_jax.training.augment import DRAWS, Normalisation, augment, tempered
 from mfnas_jax.training.engines.cuda_graph import TunedEngine
+from mfnas_jax.training.engines.grouped import GroupedEngine
 from mfnas_jax.training.engines.jitted import JittedEngine
-from mfnas_jax.training.engines.lanes import LaneEngine
 from mfnas_jax.training.model import Description, Model
 from mfnas_jax.training.recipes import RECIPES
 from mfnas_jax.training.step import Batch, Task
@@ -115,11 +115,11 @@ def test_every_engine_takes_the_same_step_and_lanes_change_no_result():
 
     device, start = jax.devices()[0], task.initial_state(0).params
     loss, state = step(JittedEngine(task, [device], jnp.float32, True), 16)
-    for engine in (LaneEngine(task), TunedEngine(task, device, jnp.float32)):
+    for engine in (GroupedEngine(task), TunedEngine(task, device, jnp.float32)):
         own_loss, own = step(engine, 16)
         assert own_loss == pytest.approx(loss, rel=1e-4)
         error = np.linalg.norm(own.params - state.params) / np.linalg.norm(state.params - start)
         assert error < 0.02
     double = replace(task, recipe=replace(recipe, batch_size=32))
-    one, two = (step(LaneEngine(double, cores=cores), 32)[1] for cores in ([0], [0, 1]))
+    one, two = (step(GroupedEngine(double, cores=cores), 32)[1] for cores in ([0], [0, 1]))
     jax.tree.map(np.testing.assert_array_equal, one, two)

@@ -10,6 +10,7 @@ from mfnas_jax.models.kernels import cpu, gpu, plain, winograd
 from mfnas_jax.models.layers import Conv
 from mfnas_jax.models.layout import output_shape
 from mfnas_jax.training.engines import segments
+from mfnas_jax.training.engines.lanes import Lanes
 
 C = 9
 
@@ -79,4 +80,6 @@ def test_options_and_passes_that_xla_does_not_know_cost_speed_only(monkeypatch):
     monkeypatch.setitem(cpu.COMPILER_OPTIONS, "xla_cpu_no_such_option", True)
     monkeypatch.setitem(cpu.COMPILER_OPTIONS, "xla_disable_hlo_passes", "no_such_pass")
     parts = np.arange(6, dtype=np.float32).reshape(2, 3)
-    assert segments.adder.__wrapped__((3,), 2)(*parts).tolist() == [3, 5, 7]
+    (lane,) = Lanes(1).each
+    add = segments.compiled.__wrapped__((segments.adder, (3,), 2), lane)
+    assert add(*map(lane.put, parts))[0].tolist() == [3, 5, 7]

@@ -15,6 +15,7 @@ from mfnas_jax.spaces import DartsGenotype, darts, parse_genotype
 from mfnas_jax.training.augment import DRAWS, Normalisation
 from mfnas_jax.training.engines.cuda_graph import TunedEngine
 from mfnas_jax.training.engines.jitted import JittedEngine, example_batch
+from mfnas_jax.training.engines.lanes import Lanes
 from mfnas_jax.training.engines.segmented import SegmentedEngine
 from mfnas_jax.training.recipes import RECIPES
 from mfnas_jax.training.step import Batch, Task, TrainState
@@ -45,7 +46,7 @@ CASES = {
     "imagenet": (parse_genotype("mfnas"), Skeleton(5, 4, 7, (224, 224, 3), True), "imagenet-darts"),
 }
 ENGINES = {
-    "segmented": lambda task, dtype: SegmentedEngine(task),
+    "segmented": lambda task, dtype: SegmentedEngine(task, lanes=Lanes(2)),
     "whole": lambda task, dtype: JittedEngine(task, jax.devices()[:1], dtype),
     "tuned": lambda task, dtype: TunedEngine(task, jax.devices()[0], dtype),
 }

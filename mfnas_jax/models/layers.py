@@ -6,7 +6,7 @@ translates it, so each operation is defined once.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -78,6 +78,12 @@ class Norm:
 
     momentum: ClassVar[float] = 0.9
     epsilon: ClassVar[float] = 1e-5
+
+    @classmethod
+    def running(cls, old: Any, batch: Any, count: int) -> list[Any]:
+        """The running mean and variance, after a batch of `count` values a channel."""
+        unbiased = batch[0], batch[1] * (count / max(count - 1, 1))
+        return [x + (1 - cls.momentum) * (new - x) for x, new in zip(old, unbiased, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -141,8 +141,8 @@ class Layers(nn.Module):
         y, mean, var = self.kernels.batch_norm(x, scale, bias, epsilon, self.axis_name)
         count = x.size // len(scale) * (jax.lax.axis_size(self.axis_name) if self.axis_name else 1)
         if not self.is_initializing():
-            for name, value in (("mean", mean), ("var", var * (count / max(count - 1, 1)))):
-                own[name].value += (1 - layers.Norm.momentum) * (value - own[name].value)
+            old = own["mean"].value, own["var"].value
+            own["mean"].value, own["var"].value = layers.Norm.running(old, (mean, var), count)
         return y
 
 

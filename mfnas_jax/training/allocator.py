@@ -2,15 +2,18 @@
 
 import ctypes
 import platform
+from contextlib import suppress
 from functools import cache
 
-from mfnas_jax._support.hardware import has_accelerator
+import numpy as np
+
+from mfnas_jax._support.hardware import has_accelerator, memory_limit
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
 
 @cache
-def keep_freed_memory() -> None:
+def keep_freed_memory(huge_pages: bool = True) -> None:
     """Stop glibc from returning activations to the system, which would fault them in every step.
 
     This holds for the whole process: its memory stays at its peak.
@@ -24,6 +27,9 @@ def keep_freed_memory() -> None:
             (_ARENA_MAX, 1),
         ):
             mallopt(option, value)
+        # NumPy asks for huge pages. The heap keeps this block, which takes no memory until used.
+        with suppress(MemoryError):
+            np.empty(huge_pages * memory_limit() // 4, np.uint8)
 
 
 def prepare_for_cpu_training() -> None:

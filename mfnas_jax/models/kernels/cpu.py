@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from mfnas_jax.models.kernels import windows, winograd
@@ -28,6 +29,8 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_fast_math_honor_functions": True,
     "xla_cpu_enable_fast_min_max": False,
     "xla_cpu_prefer_vector_width": 512,
+    # Runs a program's kernels in order, on the thread that calls it, and not on XLA's own.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # Keeps `optimization_barrier` in force through fusion, which would recompute a window's input
     # once for each tap.
     "xla_disable_hlo_passes": "cse_barrier_expander",
@@ -35,19 +38,35 @@ COMPILER_OPTIONS: dict[str, Any] = {
 
 
 def _channel_sums(terms: Sequence[Array]) -> list[Array]:
-    """Sum several arrays over all but their channels, in one pass over memory."""
-    zeros = [jnp.zeros((), term.dtype) for term in terms]
-    return lax.reduce(list(terms), zeros, lambda a, b: list(map(jnp.add, a, b)), (1, 2, 3))
+    """Sum several arrays over all but their channels, in one pass over memory.
+
+    Each run along the last axis ends in a sum across a vector, so that axis should be long.
+    """
+    zeros, axes = [jnp.zeros((), term.dtype) for term in terms], tuple(range(1, terms[0].ndim))
+    return lax.reduce(list(terms), zeros, lambda a, b: list(map(jnp.add, a, b)), axes)
+
+
+def _flat(x: Array) -> Array:
+    """[channels, the rest]. A loop that is fused with a reshape finds its indices by division."""
+    return lax.optimization_barrier(x).reshape(len(x), -1)
 
 
 def _by_channel(values: Array) -> Array:
     return values[..., None, None, None]
 
 
+@jax.custom_vjp
 def _mix(x: Array, matrix: Array) -> Array:
-    # A loop that is fused with the reshape after it computes its indices by division.
-    flat = lax.optimization_barrier(x).reshape(len(x), -1)
-    return (matrix.T @ flat).reshape(-1, *x.shape[1:])
+    # A product that is left to turn the matrix itself goes to a slower library.
+    return (lax.optimization_barrier(matrix.T) @ _flat(x)).reshape(-1, *x.shape[1:])
+
+
+def _mix_gradient(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    (x, matrix), flat = saved, _flat(g)
+    return (matrix @ flat).reshape(x.shape), winograd.correlate(_flat(x), flat)
+
+
+_mix.defvjp(lambda x, matrix: (_mix(x, matrix), (x, matrix)), _mix_gradient)
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
@@ -99,9 +118,11 @@ def _depthwise_gradient(
     window: Window, saved: tuple[Array, Array], g: Array
 ) -> tuple[Array, Array]:
     x, kernel = saved
-    views = window.back_taps(g)
+    padded = window.back_padded(g)
+    views = window.back_views(padded)
     if window.stride == 1:  # one padded copy serves both gradients
-        sums = _channel_sums([view * x for view in views])
+        rows = lax.optimization_barrier(x).reshape(*x.shape[:2], -1)
+        sums = _channel_sums([view * rows for view in window.back_views(padded, as_rows=True)])
     else:
         sums = _channel_sums([view * g for view in window.taps(x)])
     return window.spread(_weighted(views, kernel), x.shape), jnp.stack(sums).reshape(kernel.shape)
@@ -130,15 +151,43 @@ def max_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Arra
     return windows.max_pool(x, Window(size, stride, padding[0]))
 
 
-def _moments(x: Array, g: Array | None = None) -> list[Array]:
-    """The mean and variance of x; with g, also the means of g and of g * (x - mean)."""
+def _means(terms: Sequence[Array]) -> list[Array]:
+    return [total * (len(total) / terms[0].size) for total in _channel_sums(terms)]
+
+
+def moments(x: Array) -> Array:
+    """Each channel's mean, and then each one's variance."""
     # Measuring from one of the values avoids cancellation when the mean dwarfs the spread.
     origin = x[:, x.shape[1] // 2, x.shape[2] // 2, 0]
-    d = x - _by_channel(origin)
-    terms = [d, d * d] if g is None else [d, d * d, g, g * d]
-    offset, square, *rest = (total * (len(x) / x.size) for total in _channel_sums(terms))
-    moments = [origin + offset, jnp.maximum(square - offset * offset, 0)]
-    return moments if g is None else [*moments, rest[0], rest[1] - rest[0] * offset]
+    d = _flat(x) - origin[:, None]
+    offset, square = _means([d, d * d])
+    return jnp.concatenate([origin + offset, jnp.maximum(square - offset * offset, 0)])
+
+
+def pooled_moments(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The `moments` of a batch, from those of its equal groups."""
+    pooled, channels = sum(parts[1:], parts[0]) / len(parts), len(parts[0]) // 2
+    pooled[channels:] += sum(np.square(part - pooled)[:channels] for part in parts) / len(parts)
+    return pooled
+
+
+def gradient_moments(x: Array, moments: Array, g: Array) -> Array:
+    """The means of g, and then of g * (x - mean)."""
+    x, g = _flat(x), _flat(g)
+    return jnp.concatenate(_means([g, g * (x - moments[: len(x), None])]))
+
+
+def norm_gradients(
+    x: Array, scale: Array, moments: Array, g: Array, g_moments: Array, epsilon: float
+) -> tuple[Array, Array, Array]:
+    """For x, the scale and the bias. If x is one group of a batch, the last two are its share."""
+    (mean, var), (g_mean, covariance) = jnp.split(moments, 2), jnp.split(g_moments, 2)
+    inverse, count = lax.rsqrt(var + epsilon), x.size / len(x)
+    slope, gain = map(
+        _by_channel, lax.optimization_barrier([covariance * inverse * inverse, scale * inverse])
+    )
+    dx = (g - _by_channel(g_mean) - (x - _by_channel(mean)) * slope) * gain
+    return dx, covariance * inverse * count, g_mean * count
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3, 4))
@@ -146,22 +195,21 @@ def batch_norm(
     x: Array, scale: Array, bias: Array, epsilon: float, axis_name: None
 ) -> tuple[Array, Array, Array]:
     """As `plain.batch_norm` on one device. No gradient flows through the returned statistics."""
-    mean, var = _moments(x)
+    mean, var = jnp.split(moments(x), 2)
     gain = scale * lax.rsqrt(var + epsilon)
     return (x - _by_channel(mean)) * _by_channel(gain) + _by_channel(bias), mean, var
 
 
+def _batch_norm_forward(x: Array, scale: Array, *rest: Any) -> tuple[Any, Any]:
+    found = batch_norm(x, scale, *rest)
+    return found, (x, scale, jnp.concatenate(found[1:]))
+
+
 def _batch_norm_gradient(
-    epsilon: float, axis_name: None, saved: tuple[Array, Array], cotangents: tuple[Array, ...]
+    epsilon: float, axis_name: None, saved: tuple[Array, Array, Array], cotangents: Sequence[Array]
 ) -> tuple[Array, Array, Array]:
-    (x, scale), g = saved, cotangents[0]
-    mean, var, g_mean, covariance = _moments(x, g)
-    inverse, count = lax.rsqrt(var + epsilon), x.size / len(x)
-    slope = _by_channel(covariance * inverse * inverse)
-    dx = (g - _by_channel(g_mean) - (x - _by_channel(mean)) * slope) * _by_channel(scale * inverse)
-    return dx, covariance * inverse * count, g_mean * count
+    (x, _, own), g = saved, cotangents[0]
+    return norm_gradients(*saved, g, gradient_moments(x, own, g), epsilon)
 
 
-batch_norm.defvjp(
-    lambda x, scale, *rest: (batch_norm(x, scale, *rest), (x, scale)), _batch_norm_gradient
-)
+batch_norm.defvjp(_batch_norm_forward, _batch_norm_gradient)

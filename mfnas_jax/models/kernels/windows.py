@@ -47,12 +47,24 @@ class Window(NamedTuple):
         With a stride, a position sees only one pixel of each stride x stride block of the input,
         and the view has one entry a block.
         """
-        lead = (self._span - self.before) // self.stride
-        padded = self._padded(y, lead, -(-self.before // self.stride))
+        return self.back_views(self.back_padded(y))
+
+    @property
+    def _back_padding(self) -> tuple[int, int]:
+        return (self._span - self.before) // self.stride, -(-self.before // self.stride)
+
+    def back_padded(self, y: Array) -> Array:
+        return self._padded(y, *self._back_padding)
+
+    def back_views(self, padded: Array, as_rows: bool = False) -> list[Array]:
+        """`back_taps`, from `back_padded`. `as_rows` makes one axis of the last two."""
+        (lead, tail), run = self._back_padding, padded.shape[3] if as_rows else 1
+        height, width = (side - lead - tail for side in padded.shape[1:3])
+        padded = padded.reshape(*padded.shape[:2], -1) if as_rows else padded
         starts = [
             [lead - (at - self.before) // self.stride for at in pair] for pair in self._offsets
         ]
-        return [padded[:, i : i + y.shape[1], j : j + y.shape[2]] for i, j in starts]
+        return [padded[:, i : i + height, j * run : (j + width) * run] for i, j in starts]
 
     def spread(self, terms: Sequence[Array], shape: Sequence[int]) -> Array:
         """Sum terms shaped like `back_taps`, each onto the input pixels that its position sees."""

@@ -49,6 +49,13 @@ def _from_tiles(products: Array, width: int, batch: int) -> Array:
     return y.reshape(len(y), -1, width, batch)
 
 
+def correlate(left: Array, right: Array) -> Array:
+    """`left @ right.mT`. XLA turns the second matrix slowly, so that one is made the smaller."""
+    if right.shape[-2] > left.shape[-2]:
+        return correlate(right, left).mT
+    return lax.optimization_barrier(jnp.einsum("...im,...jm->...ij", left, right))
+
+
 def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Array, Array]:
     """The convolution, and the transformed correlation [36, other's channels, x's] with `other`.
 
@@ -71,9 +78,7 @@ def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Arra
         y, correlation = carry
         tiles = _to_tiles(rows(x, number, 1), _INPUT)
         if other is not None:
-            correlation += jnp.einsum(
-                "tfm,tcm->tfc", _to_tiles(rows(other, number, 0), _OUTPUT), tiles
-            )
+            correlation += correlate(_to_tiles(rows(other, number, 0), _OUTPUT), tiles)
         part = _from_tiles(spectrum @ tiles, across, batch)
         return lax.dynamic_update_slice_in_dim(y, part, number * band, axis=1), correlation
 

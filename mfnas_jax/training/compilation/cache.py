@@ -1,8 +1,9 @@
 """The user's cache folder. Whatever goes wrong with it costs time only."""
 
 import hashlib
-import importlib.metadata
 import os
+import platform
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +21,7 @@ LIMIT = 2**31
 """Bytes. Above it, the files that were used longest ago are removed."""
 _BLOCK = 4096  # the least that a file takes
 _CHECKSUM = 32
+_untrimmed = LIMIT  # bytes that this process has written since it last trimmed
 
 
 def root() -> Path:
@@ -34,8 +36,17 @@ def digest(*parts: Any) -> str:
 @cache
 def _libraries() -> list[str]:
     names = ("jax", "nvidia", "flax", "optax")
-    found = (f"{d.name}=={d.version}" for d in importlib.metadata.distributions())
-    return sorted({name for name in found if name.lower().startswith(names)})
+    found = (path.name for folder in sys.path for path in Path(folder).glob("*-info"))
+    return sorted({name for name in found if name.lower().startswith(names)} | {jax.__version__})
+
+
+@cache
+def _processor() -> str:
+    """A CPU's program uses every instruction of the processor that it was made on."""
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return next((x for x in lines if x.startswith(("flags", "Features"))), platform.node())
+    return platform.node()
 
 
 @cache
@@ -47,9 +58,8 @@ def source_digest() -> str:
 def folder_of(device: Any) -> Path:
     """Where the files lie for this kind of card, these libraries and the user's own options."""
     options = user_flags(), jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    return root() / digest(
-        device.device_kind, device.client.platform_version, _libraries(), options
-    )
+    kind = _processor() if device.platform == "cpu" else device.device_kind
+    return root() / digest(kind, device.client.platform_version, _libraries(), options)
 
 
 def read(path: Path) -> bytes | None:
@@ -66,10 +76,16 @@ def read(path: Path) -> bytes | None:
 
 def write(path: Path, content: bytes) -> None:
     """A reader that comes in the middle sees a damaged file, which is as good as none."""
+    global _untrimmed
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(hashlib.sha256(content).digest() + content)
-    _trim()
+    _untrimmed += len(content)
+    if (
+        _untrimmed > LIMIT // 64
+    ):  # a CPU writes hundreds of small files, and trimming reads them all
+        _untrimmed = 0
+        _trim()
 
 
 def writable(folder: Path) -> bool:

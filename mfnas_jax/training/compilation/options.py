@@ -53,8 +53,12 @@ def _known(options: tuple[tuple[str, Any], ...], device: Any) -> bool:
     return True
 
 
+def sharding_on(device: Any) -> jax.NamedSharding:
+    return jax.NamedSharding(jax.sharding.Mesh([device], "device"), jax.P())
+
+
 def shapes_on(device: Any, arguments: Any) -> Any:
-    sharding = jax.NamedSharding(jax.sharding.Mesh([device], "device"), jax.P())
+    sharding = sharding_on(device)
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments
     )

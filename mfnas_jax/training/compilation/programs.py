@@ -16,7 +16,7 @@ from jax._src.config import embedded_constants_max_bytes  # it has no public, th
 from mfnas_jax.training.compilation import cache
 from mfnas_jax.training.compilation.options import Options, shapes_on, usable
 
-Runnable = Callable[..., tuple[Array, ...]]
+Runnable = Callable[..., Any]
 
 _TRACING = threading.Lock()  # it holds the GIL, so several at once would each end later
 
@@ -24,7 +24,7 @@ _TRACING = threading.Lock()  # it holds the GIL, so several at once would each e
 @dataclass(frozen=True)
 class Program:
     function: Runnable
-    arguments: tuple[Any, ...]  # examples, on the host
+    arguments: tuple[Any, ...]  # examples on the host; shapes will do, except for `ready`
     identity: Any  # its `repr` says all that the function depends on, besides this package's code
     options: Options
     donated: tuple[int, ...] = ()
@@ -39,16 +39,27 @@ class Program:
         name = cache.digest(self.identity, self.options, cache.source_digest())
         return cache.folder_of(device) / name
 
-    def ready(self, device: Any) -> Runnable:
-        """It has run once, since the first run sets up each convolution and records the graph."""
+    def _executable(self, device: Any) -> Any:
         path = self._path(device)
         with cache.making(path):
             if stored := cache.read(path):
                 with suppress(Exception):  # this JAX may read another form, or raise anything
-                    loaded = device.client.deserialize_executable(stored, [device])
-                    return self._warmed(loaded, device)
-            compiled = self._compile(device, path)
-        return self._warmed(compiled, device)
+                    return device.client.deserialize_executable(stored, [device])
+            return self._compile(device, path)
+
+    def loaded(self, device: Any) -> Runnable:
+        """It takes the leaves of its arguments, which must be on the device already."""
+        return partial(_execute, self._executable(device))
+
+    def ready(self, device: Any) -> Runnable:
+        """It has run once, since the first run sets up each convolution and records the graph."""
+        loaded = self.loaded(device)
+
+        def run(*arguments: Any) -> tuple[Array, ...]:
+            return tuple(loaded(*jax.device_put(jax.tree.leaves(arguments), device)))
+
+        jax.block_until_ready(run(*jax.tree.map(lambda x: x.copy(), self.arguments)))
+        return run
 
     def compile_ahead(self, device: Any) -> None:
         """Into the cache, for whichever process needs it, unless another is at it or has done."""
@@ -61,10 +72,9 @@ class Program:
         lowered, timings = self.lower(device), path.with_name("autotuning")
         options = usable(self.options, device)
         kept = {"xla_gpu_per_fusion_autotune_cache_dir": str(timings)}
+        keeps = device.platform != "cpu" and cache.writable(timings)
         try:
-            compiled = lowered.compile(
-                options | (usable(kept, device) if cache.writable(timings) else {})
-            )
+            compiled = lowered.compile(options | (usable(kept, device) if keeps else {}))
         except jax.errors.JaxRuntimeError:
             compiled = lowered.compile(options)
             shutil.rmtree(timings, ignore_errors=True)  # they were the cause
@@ -73,13 +83,7 @@ class Program:
             cache.write(path, device.client.serialize_executable(executable))
         return executable
 
-    def _warmed(self, executable: Any, device: Any) -> Runnable:
-        run = partial(_execute, executable, device)
-        jax.block_until_ready(run(*jax.tree.map(lambda x: x.copy(), self.arguments)))
-        return run
 
-
-def _execute(executable: Any, device: Any, *arguments: Any) -> tuple[Array, ...]:
-    leaves = jax.device_put(jax.tree.leaves(arguments), device)
+def _execute(executable: Any, *leaves: Array) -> list[Array]:
     results = executable.execute_sharded(leaves).disassemble_into_single_device_arrays()
-    return tuple(shards[0] for shards in results)
+    return [shards[0] for shards in results]

@@ -1,148 +1,201 @@
-"""A program's forward and backward pass on one CPU device, as shared compiled segments."""
+"""A program's forward and backward pass on a CPU's lanes, as shared compiled segments.
+
+Each group of the batch goes through on its own. The groups pool their sums at every BatchNorm, so
+the result is that of the whole batch.
+"""
 
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
-from mfnas_jax.data.sources import THREADS
+from mfnas_jax.models.kernels import cpu
 from mfnas_jax.models.layers import Gate, Norm
 from mfnas_jax.training.engines import segments
 from mfnas_jax.training.engines.dataflow import Instruction, Program, needed
-from mfnas_jax.training.engines.segments import Segment
-from mfnas_jax.training.recipes import Recipe
-from mfnas_jax.training.step import Batch, TrainState, loss
+from mfnas_jax.training.engines.lanes import Lane, Lanes, Sharing, mean_of
+from mfnas_jax.training.engines.segments import Order, Segment
+from mfnas_jax.training.step import Batch, Task, TrainState
 
-_loss_and_gradient = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
+
+class _Loaded(NamedTuple):
+    """A pass on one lane. For each instruction it has a tuple of functions."""
+
+    lane: Lane
+    forwards: list[Any]
+    backwards: list[Any]
+    loss: Any
 
 
 class Pass:
-    """A program's instructions, each with its compiled forward and backward function.
+    """A program's instructions, each with its compiled forward and backward functions.
 
-    `warm` promises that all are compiled already. `scales_only` spares the kernels' gradients.
+    Unless it may `train`, BatchNorm uses its running statistics. `warm` promises that all is
+    compiled already. `scales_only` spares the kernels' gradients.
     """
 
     def __init__(
         self,
+        task: Task,
         program: Program,
-        batch: int,
+        lanes: Lanes,
         train: bool,
         warm: bool = False,
         scales_only: bool = False,
     ) -> None:
+        self._task, self._program, self._lanes, self._train = task, program, lanes, train
+        self._group = task.recipe.batch_size // lanes.groups
+        self._recipe = replace(task.identity().recipe, batch_size=self._group)
         self.outputs = program.outputs if train else program.outputs[:1]
         self.instructions = needed(program, self.outputs)
-        self.dims = [(c, h, w, batch) for h, w, c in program.shapes]
+        self.dims = [(c, h, w, self._group) for h, w, c in program.shapes]
         # The values whose gradients are summed apart from the segments that send them.
         joins = {step.output for step in self.instructions if step.kind == "join"}
         self._unfolded = joins | {0} if program.folded else range(len(program.shapes))
         self._last_reader = {v: step.output for step in self.instructions for v in step.inputs}
 
-        forwards = [self._forward_recipe(program, step, batch, train) for step in self.instructions]
-        backwards = self._backward_recipes(program, batch, scales_only) if train else []
-        recipes = dict.fromkeys(filter(None, [*forwards, *chain.from_iterable(backwards)]))
-        with ThreadPoolExecutor(THREADS) as pool:
-            compiled = (map if warm else pool.map)(lambda r: r[0](*r[1:]), recipes)
-            built = dict(zip(recipes, compiled, strict=True))
-        self._forwards = [built[recipe] for recipe in forwards]
-        self._backwards: list[Any] = [tuple(map(built.get, pair)) for pair in backwards]
+        forwards = [self._forward_orders(step) for step in self.instructions]
+        backwards = self._backward_orders(scales_only) if train else []
+        classes = program.shapes[self.outputs[0]][2]
+        last = (segments.last_gradient, self._recipe, classes, len(self.outputs)) if train else None
+        orders = list(dict.fromkeys(filter(None, chain(*backwards, *forwards, [last]))))
+        orders.append(self._input_order(train))
+        if warm:
+            loaded = [{o: segments.compiled(o, lane) for o in orders} for lane in lanes.each]
+        else:
+            loaded = lanes.load(segments.compiled, orders)
+        self._loaded = []
+        for lane, built in zip(lanes.each, loaded, strict=True):
+            both = ([tuple(map(built.get, own)) for own in way] for way in (forwards, backwards))
+            self._loaded.append(_Loaded(lane, next(both), next(both), built.get(last)))
 
-    def _forward_recipe(self, program: Program, step: Instruction, batch: int, train: bool) -> Any:
-        """A function of `segments`, and its arguments."""
+    def _input_order(self, drawn: bool) -> Order:
+        shape = self._program.shapes[0]
+        return segments.first_input, self._recipe, self._task.normalise, shape, drawn
+
+    def _segment(self, step: Instruction) -> Segment:
+        return Segment(step.chain, self._program.shapes[step.inputs[0]], self._group)
+
+    def _forward_orders(self, step: Instruction) -> tuple[Any, Order]:
+        """What measures the instruction's input, and what runs it."""
         dims = tuple(self.dims[value] for value in step.inputs)
         if step.kind == "segment":
-            segment = Segment(step.chain, program.shapes[step.inputs[0]], batch)
-            return segments.forward, segment, train, len(dims) - 1
+            measure = (segments.moments, dims[0]) if step.normalises and self._train else None
+            return measure, (segments.forward, self._segment(step), len(dims) - 1)
         if step.kind == "join":
-            return segments.joiner, dims, bool(step.chain)
-        return segments.adder, dims[0], len(dims)
+            return None, (segments.joiner, dims, bool(step.chain))
+        return None, (segments.adder, dims[0], len(dims))
 
-    def _backward_recipes(
-        self, program: Program, batch: int, scales_only: bool
-    ) -> list[tuple[Any, Any]]:
-        """For each instruction from the last: what sums its gradients, and what passes them on."""
+    def _backward_orders(self, scales_only: bool) -> list[tuple[Any, Any, Any]]:
+        """For each instruction from the last: what sums its gradients, measures and passes them."""
         arriving = Counter(self.outputs)
-        recipes: list[tuple[Any, Any]] = []
+        orders: list[tuple[Any, Any, Any]] = []
         for step in reversed(self.instructions):
             count, first = arriving[step.output], step.inputs[0]
             gather = (segments.adder, self.dims[step.output], count) if count > 1 else None
             arriving.update(step.inputs)
             if step.kind == "join":
                 dims = tuple(self.dims[value] for value in step.inputs)
-                recipes.append((None, (segments.splitter, dims, bool(step.chain), count)))
+                orders.append((None, None, (segments.splitter, dims, bool(step.chain), count)))
             elif step.kind == "segment":
                 addends = 0 if first in self._unfolded else arriving[first] - 1
                 arriving[first] -= addends
-                segment = Segment(step.chain, program.shapes[first], batch)
+                segment = self._segment(step)
                 scales = any(isinstance(layer, Norm | Gate) for layer in step.chain)
                 to_params = scales or (step.params.stop > step.params.start and not scales_only)
-                recipes.append(
-                    (gather, (segments.backward, segment, to_params, first != 0, addends))
-                )
+                measure = (segments.gradient_moments, segment) if step.normalises else None
+                order = segments.backward, segment, to_params, first != 0, addends
+                orders.append((gather, measure, order))
             else:
-                recipes.append((gather, None))
-        return recipes
+                orders.append((gather, None, None))
+        return orders
 
-    def forward(self, state: TrainState, x: Array, scales: Any, tape: list[Any] | None) -> Any:
-        """The outputs, and the new statistics by slice. `tape` gains each step's arguments."""
-        values, new_stats = {0: x}, []
-        for step, function in zip(self.instructions, self._forwards, strict=True):
-            arguments: Any
-            if step.kind == "segment":
-                column = None if step.drop_path is None else scales[:, step.drop_path]
-                own = state.params[step.params], state.stats[step.stats]
-                arguments = (*own, values[step.inputs[0]], column)
-                addends = (values[value] for value in step.inputs[1:])
-                values[step.output], stats = function(*arguments, *addends)
-                if stats is not None:
-                    new_stats.append((step.stats, stats))
-            else:
-                values[step.output] = function(*(values[value] for value in step.inputs))
-                arguments = (values[step.output],) if step.kind == "join" else None
+    def _weights(self, lane: Lane, state: TrainState) -> list[list[Array]]:
+        """Each instruction's params, and its running statistics if they are used."""
+        weights = []
+        for step in self.instructions:
+            parts = state.params[step.params], () if self._train else state.stats[step.stats]
+            weights.append([lane.put(part) for part in parts if len(part)])
+        return weights
+
+    def _forward(self, on: _Loaded, weights: list[Any], group: Batch, tape: Any) -> Sharing[Any]:
+        """The outputs. `tape`, unless it is None, gains each step's arguments."""
+        put, given = on.lane.put, [x for x in (group.images, group.draws) if x is not None]
+        prepare = segments.compiled(self._input_order(len(given) > 1), on.lane)
+        values = {0: prepare(*map(put, given))[0]}
+        for step, own, (measure, run) in zip(self.instructions, weights, on.forwards, strict=True):
+            x, *others = (values[value] for value in step.inputs)
+            if measure:
+                own = [*own, put((yield np.asarray(measure(x)[0]), cpu.pooled_moments))]
+            if step.drop_path is not None:
+                own = [*own, put(group.path_scales[:, step.drop_path])]
+            (values[step.output],) = run(*own, x, *others)
             if tape is not None:
-                tape.append(arguments)
+                tape.append({"segment": (*own, x), "join": (values[step.output],)}.get(step.kind))
             for value in step.inputs:
                 if self._last_reader[value] == step.output:
                     values.pop(value, None)
-        return [values[value] for value in self.outputs], new_stats
+        return [values[value] for value in self.outputs]
 
-    def _backward(self, tape: list[Any], gradients: list[Array]) -> list[tuple[slice, Array]]:
-        """The gradients of the parameters, by slice."""
+    def _backward(
+        self, on: _Loaded, tape: list[Any], gradients: list[Array]
+    ) -> Sharing[np.ndarray]:
+        """The gradient of the parameters."""
         arriving = defaultdict(list, {v: [g] for v, g in zip(self.outputs, gradients, strict=True)})
-        found = []
-        for step, (gather, function) in zip(self.instructions[::-1], self._backwards, strict=True):
+        flat = np.zeros(self._task.layout.size("params"), np.float32)
+        for step, (gather, measure, run) in zip(self.instructions[::-1], on.backwards, strict=True):
             parts, arguments, first = arriving.pop(step.output), tape.pop(), step.inputs[0]
-            parts = [gather(*parts)] if gather else parts
+            parts = gather(*parts) if gather else parts
             if step.kind == "join":
-                for value, part in zip(step.inputs, function(*arguments, *parts), strict=True):
+                for value, part in zip(step.inputs, run(*arguments, *parts), strict=True):
                     arriving[value].append(part)
                 continue
             for value in step.inputs[step.kind == "segment" :]:
                 arriving[value] += parts
             if step.kind == "segment":
+                if measure:
+                    sums = np.asarray(measure(*arguments, *parts)[0])
+                    parts = [*parts, on.lane.put((yield sums, mean_of))]
                 addends = () if first in self._unfolded else arriving.pop(first, ())
-                d_params, dx = function(*arguments, *parts, *addends)
-                arriving[first].append(dx)
-                if d_params is not None:
-                    found.append((step.params, d_params))
-        return found
+                found = run(*arguments, *parts, *addends)
+                arriving[first].append(found.pop() if first else None)
+                if found:
+                    flat[step.params] = np.asarray(found[0])
+        return flat
 
-    def gradients(
-        self, recipe: Recipe, state: TrainState, x: Array, batch: Batch
-    ) -> tuple[Array, np.ndarray, np.ndarray]:
-        """The loss, its gradient, and the new statistics."""
+    def _run(self, work: Any, state: TrainState, batch: Batch) -> list[Any]:
+        def begin(lane: int, groups: list[Batch]) -> list[Sharing[Any]]:
+            weights = self._weights((on := self._loaded[lane]).lane, state)
+            return [work(on, weights, group) for group in groups]
+
+        return self._lanes.in_step(begin, self._lanes.parts(batch))
+
+    def logits(self, state: TrainState, images: np.ndarray) -> Any:
+        found = self._run(partial(self._forward, tape=None), state, Batch(images, None, None, None))
+        return np.concatenate([outputs[0] for outputs in found])
+
+    def _both_ways(self, on: _Loaded, weights: list[Any], group: Batch) -> Sharing[Any]:
         tape: list[Any] = []
-        logits, new_stats = self.forward(state, x, batch.path_scales, tape)
-        value, from_logits = _loss_and_gradient(recipe, logits, batch.labels)
-        grads = _scatter(np.zeros_like(state.params), self._backward(tape, from_logits))
-        return value, grads, _scatter(state.stats.copy(), new_stats)
+        logits = yield from self._forward(on, weights, group, tape)
+        moments = [x[1] for x, step in zip(tape, self.instructions, strict=True) if step.normalises]
+        value, *from_logits = on.loss(*logits, on.lane.put(np.asarray(group.labels, np.int32)))
+        return np.asarray(value), (yield from self._backward(on, tape, from_logits)), moments
 
+    def gradients(self, state: TrainState, batch: Batch) -> tuple[Any, np.ndarray, list[Any]]:
+        """The loss, its gradient, and the batch's moments at each BatchNorm."""
+        values, grads, moments = zip(*self._run(self._both_ways, state, batch), strict=True)
+        return mean_of(values), mean_of(grads), moments[0]
 
-def _scatter(flat: np.ndarray, parts: list[tuple[slice, Array]]) -> np.ndarray:
-    for place, part in parts:
-        flat[place] = part
-    return flat
+    def running_stats(self, stats: np.ndarray, moments: list[Array]) -> np.ndarray:
+        """The statistics after a step whose `gradients` gave these moments."""
+        stats, norms = stats.copy(), (step for step in self.instructions if step.normalises)
+        for step, own in zip(norms, moments, strict=True):
+            height, width, _ = self._program.shapes[step.output]
+            count = height * width * self._task.recipe.batch_size
+            old, new = stats[step.stats].reshape(2, -1), np.asarray(own).reshape(2, -1)
+            old[:] = Norm.running(old, new, count)
+        return stats

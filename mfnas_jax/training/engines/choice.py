@@ -14,8 +14,8 @@ from mfnas_jax.errors import one_line
 from mfnas_jax.training.compilation.verdict import Check, is_out_of_memory
 from mfnas_jax.training.engines.checks import network_check, supernet_check
 from mfnas_jax.training.engines.cuda_graph import TunedEngine, step_program
+from mfnas_jax.training.engines.grouped import GroupedEngine
 from mfnas_jax.training.engines.jitted import JittedEngine
-from mfnas_jax.training.engines.lanes import LaneEngine
 from mfnas_jax.training.engines.segmented import SegmentedEngine
 from mfnas_jax.training.recipes import Recipe
 from mfnas_jax.training.step import Engine, Task
@@ -93,7 +93,7 @@ def build_engine(
             return engine
     elif len(devices) == 1 and devices[0].platform == "cpu" and dtype == jnp.float32:
         grouped = task.recipe.group is not None
-        return LaneEngine(task, trains, cores) if grouped else SegmentedEngine(task, trains)
+        return GroupedEngine(task, trains, cores) if grouped else SegmentedEngine(task, trains)
     return JittedEngine(task, devices, dtype, trains)
 
 

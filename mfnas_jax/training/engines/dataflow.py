@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from mfnas_jax.models import layers
 from mfnas_jax.models.layers import Blueprint, Chain, run_network
 from mfnas_jax.models.layout import Layout, Shape, joined_shape
-from mfnas_jax.training.engines.segments import cut
+from mfnas_jax.training.engines.segments import cut, meets
 
 
 class Instruction(NamedTuple):
@@ -17,9 +17,13 @@ class Instruction(NamedTuple):
     inputs: tuple[int, ...]  # a segment runs on the first, and adds any others to its result
     output: int
     chain: Chain = ()
-    params: slice = slice(0)  # of the flat vectors
-    stats: slice = slice(0)
+    params: slice = slice(0, 0)  # of the flat vectors
+    stats: slice = slice(0, 0)
     drop_path: int | None = None  # the column of the path scales
+
+    @property
+    def normalises(self) -> bool:
+        return self.stats.stop > self.stats.start
 
 
 @dataclass
@@ -63,20 +67,27 @@ def build_program(
         return len(program.shapes) - 1
 
     def apply(path: str, chain: Chain, value: int) -> int:
+        before = len(program.shapes)
         if value == _ABSENT or (left_out and path in left_out):
             return _ABSENT
-        param, stat, column = layout.starts[path]
+        (param, stat, column), position = layout.starts[path], 0
         for segment, shape, params, stats, columns in _measured(chain, program.shapes[value]):
             drops = drops_paths and columns > 0
             kept = tuple(x for x in segment if drops or not isinstance(x, layers.DropPath))
             own = slice(param, param + params), slice(stat, stat + stats)
-            value = emit(
-                shape, Instruction("segment", (value,), 0, kept, *own, column if drops else None)
-            )
+            if isinstance(kept and kept[0], layers.Concat) and meets(kept[0]):
+                branches = enumerate(kept[0].branches)
+                value = join([apply(f"{path}/branch{position}_{i}", b, value) for i, b in branches])
+                kept, own = kept[1:], (slice(0, 0), slice(0, 0))
+            if kept:
+                column_or_none = column if drops else None
+                value = emit(shape, Instruction("segment", (value,), 0, kept, *own, column_or_none))
+            position += len(segment)
             param, stat, column = param + params, stat + stats, column + columns
             if isinstance(segment[0], layers.Zero):
                 zeros.add(value)
-        if chain and "_node" in path and program.folded:
+        ends_in_segment = value >= before and program.instructions[value - 1].kind == "segment"
+        if ends_in_segment and "_node" in path and "/" not in path and program.folded:
             fresh.add(value)
         return value
 

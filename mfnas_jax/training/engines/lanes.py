@@ -1,48 +1,37 @@
-"""The step on several CPU cores: each takes whole groups of a batch through one program.
+"""Work on several CPU cores: each has a *lane*, a thread that takes whole groups of a batch.
 
-XLA's own threads gain little on layers as small as these. So each core has a *lane*, a runtime of
-one thread, and the lanes meet only to average their gradients.
+XLA's own threads gain little on layers as small as these. So a lane has a runtime to itself, stays
+on its core, and waits for the others only where the groups share something.
 """
 
 import os
-import platform
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from mfnas_jax._support.hardware import core_limit
-from mfnas_jax.models.kernels import cpu
-from mfnas_jax.models.network import Network, to_variables
+from mfnas_jax._support.hardware import core_limit, share_of, usable_cores
 from mfnas_jax.training.allocator import keep_freed_memory
-from mfnas_jax.training.augment import network_input
-from mfnas_jax.training.compilation.programs import Program, Runnable
-from mfnas_jax.training.engines.dataflow import build_program
-from mfnas_jax.training.engines.jitted import example_batch, loss_and_gradient
-from mfnas_jax.training.engines.segmented import check_memory
-from mfnas_jax.training.step import Batch, Task, TrainState
+from mfnas_jax.training.compilation.options import sharding_on
+
+T = TypeVar("T")
+Sharing: TypeAlias = Generator[tuple[Any, Callable[[list[Any]], Any]], Any, T]
+"""One group's work. It yields its part and how to pool all groups' parts, and is sent the pool."""
 
 _POOL_SIZE = "PJRT_NPROC"
-_OPENING = threading.Lock()
+_STARTING = threading.Lock()
 
 
-class Lane(NamedTuple):
-    device: Any
-    thread: ThreadPoolExecutor
-
-
-def _one_thread_device() -> Any:
-    """A CPU whose programs run on the calling thread. Without it, lanes take turns on JAX's own."""
+def _open_device(threads: int) -> Any:
+    """A CPU whose programs start on the calling thread. Without it, lanes take turns on JAX's."""
     before = os.environ.get(_POOL_SIZE)
-    os.environ[_POOL_SIZE] = "1"
+    os.environ[_POOL_SIZE] = str(threads)
     try:
         from jaxlib.xla_client import make_cpu_client
 
@@ -55,105 +44,120 @@ def _one_thread_device() -> Any:
         os.environ.update({} if before is None else {_POOL_SIZE: before})
 
 
-@cache
-def _lane(number: int) -> Lane:
-    return Lane(_one_thread_device(), ThreadPoolExecutor(1, f"lane{number}"))
+def _placer(device: Any) -> Callable[[np.ndarray], Array]:
+    """`jax.device_put` takes longer than many a layer, so this goes round it while it can."""
+    sharding = sharding_on(device)
+    try:
+        from jaxlib.xla_client import batched_device_put
+
+        def put(x: np.ndarray) -> Any:
+            shape = jax.core.ShapedArray(x.shape, x.dtype)
+            return batched_device_put(shape, sharding, [x], [device], True)
+
+        put(np.zeros(1, np.float32))
+    except (ImportError, TypeError, AttributeError):
+        return partial(jax.device_put, device=device)
+    return put
 
 
-@cache
-def _processor() -> str:
-    """A compiled program uses every instruction of the processor that it was made on."""
-    with suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        return next((x for x in lines if x.startswith(("flags", "Features"))), platform.node())
-    return platform.node()
+class Lane:
+    """A thread and a runtime, which keep to the `slots` among `total` equal shares of the cores."""
+
+    def __init__(self, slots: tuple[int, ...], total: int) -> None:
+        cores = {core for slot in slots for core in share_of(usable_cores(), slot, total)}
+
+        def start() -> Any:
+            with suppress(AttributeError, OSError):  # the runtime's threads inherit it
+                os.sched_setaffinity(0, cores)
+            return _open_device(len(slots))
+
+        self.threads, self.thread = len(slots), ThreadPoolExecutor(1, f"lane{slots[0]}")
+        self.device = self.thread.submit(start).result()
+        self.put = _placer(self.device)
 
 
-def _programs(task: Task) -> dict[str, Program]:
-    """`gradient` and `logits` take one group of images."""
-    network, recipe = Network(task.blueprint, kernels=cpu), task.recipe
-    prepared = partial(network_input, recipe, task.normalise, cpu.AXES)
-
-    def gradient(params: Array, stats: Array, batch: Batch) -> tuple[Array, ...]:
-        x = jax.lax.optimization_barrier(prepared(batch.images, batch.draws))
-        return loss_and_gradient(task, network, params, stats, x, batch)
-
-    def logits(params: Array, stats: Array, images: Array) -> tuple[Any]:
-        variables = to_variables(task.layout, params, stats)
-        return (network.apply(variables, prepared(images, None)),)
-
-    def update(params: Array, momentum: Array, grads: Array, rate: Array) -> tuple[Array, ...]:
-        return task.descend(TrainState(params, None, momentum), grads, None, rate)[::2]
-
-    (params, stats), group = task.layout.initial(0), example_batch(task, group_size(task))
-    identity = replace(task, recipe=replace(recipe, batch_size=len(group.labels))).identity()
-    return {
-        f.__name__: Program(f, given, (f.__name__, identity, _processor()), cpu.COMPILER_OPTIONS)
-        for f, given in (
-            (gradient, (params, stats, group)),
-            (update, (params, params, params, np.float32(0))),
-            (logits, (params, stats, group.images)),
-        )
-    }
+_lane = cache(Lane)
 
 
-def group_size(task: Task) -> int:
-    """The recipe's, or the nearest below it that divides the batch. Never a tiny one."""
-    batch, most = task.recipe.batch_size, task.recipe.group or task.recipe.batch_size
-    return next((size for size in range(most, most // 4, -1) if batch % size == 0), batch)
+class Lanes:
+    """The lanes for a batch of `groups`. `cores` numbers those that it may use; by default, all.
 
+    Where there are more cores than groups, XLA's threads share a group's work.
+    """
 
-class LaneEngine:
-    """Its state is NumPy arrays. The number of cores changes its speed, and no result."""
-
-    def __init__(self, task: Task, trains: bool = True, cores: Sequence[int] | None = None) -> None:
+    def __init__(self, groups: int, cores: Sequence[int] | None = None) -> None:
         keep_freed_memory()
-        self._group = group_size(task)
-        cores = range(core_limit()) if cores is None else cores
-        with _OPENING:
-            self._lanes = [_lane(core) for core in cores[: task.recipe.batch_size // self._group]]
-        check_memory(build_program(task.blueprint, task.layout), self._group * len(self._lanes))
-        programs = _programs(task)
-        # Lanes start on different programs, and each then loads what the others have compiled.
-        names = ["gradient", "update", "logits"] if trains else ["logits"]
+        with _STARTING:
+            total = min(core_limit(), int(os.environ.get(_POOL_SIZE) or 0) or core_limit())
+            cores = range(total) if cores is None else cores
+            count = min(groups, len(cores))
+            shares = np.resize(cores, (count, len(cores) // count)).tolist()
+            self.each = [_lane(tuple(own), max(total, max(cores) + 1)) for own in shares]
+        self.groups = groups
+        self._shares = [share_of(range(groups), lane, count) for lane in range(count)]
 
-        def load(number: int) -> dict[str, Runnable]:
-            device, first = self._lanes[number].device, number % len(names)
-            return {name: programs[name].ready(device) for name in names[first:] + names[:first]}
+    def load(self, load: Callable[[Any, Lane], T], programs: Sequence[Any]) -> list[dict[Any, T]]:
+        """Each lane's programs. One lane compiles each, and the others find it in the cache."""
+        count, loaded = len(self.each), [dict[Any, T]() for _ in self.each]
 
-        self._runs = self._on_each_lane(load)
+        def one(turn: int) -> None:
+            repeat, at = divmod(turn, len(programs))
+            lane = (at + repeat) % count
+            loaded[lane][programs[at]] = load(programs[at], self.each[lane])
 
-    def _on_each_lane(self, work: Callable[[int], Any]) -> list[Any]:
-        others = [lane.thread.submit(work, n) for n, lane in enumerate(self._lanes) if n]
-        return [work(0), *(other.result() for other in others)]
+        with ThreadPoolExecutor(sum(lane.threads for lane in self.each)) as pool:
+            list(pool.map(one, range(count * len(programs))))
+        return loaded
 
-    def _by_group(self, name: str, state: TrainState, batch: Any, size: int) -> list[Any]:
-        """Each output of a program, as a tuple over the groups in their order."""
-        groups = [
-            jax.tree.map(lambda x, at=start: x[at : at + self._group], batch)
-            for start in range(0, size, self._group)
+    def parts(self, batch: Any) -> list[Any]:
+        """Each group's rows of a tree of arrays."""
+        return [
+            jax.tree.map(partial(share_of, worker=group, workers=self.groups), batch)
+            for group in range(self.groups)
         ]
 
-        def work(number: int) -> list[Any]:
-            run, count = self._runs[number][name], len(self._lanes)
-            own = groups[len(groups) * number // count : len(groups) * (number + 1) // count]
-            return [tuple(map(np.asarray, run(state.params, state.stats, group))) for group in own]
+    def map(self, work: Callable[[int, list[Any]], list[T]], parts: Sequence[Any]) -> list[T]:
+        """`work` is given a lane's number and its groups' parts. The results come back in order."""
+        with _STARTING:  # lanes that took two jobs in different orders would wait for each other
+            running = [
+                lane.thread.submit(work, number, [parts[group] for group in own])
+                for number, (lane, own) in enumerate(zip(self.each, self._shares, strict=True))
+            ]
+        running.sort(key=lambda lane: isinstance(lane.exception(), threading.BrokenBarrierError))
+        return [result for lane in running for result in lane.result()]
 
-        return list(zip(*(x for own in self._on_each_lane(work) for x in own), strict=True))
+    def in_step(
+        self, begin: Callable[[int, list[Any]], list[Sharing[T]]], parts: Sequence[Any]
+    ) -> list[T]:
+        """As `map`, for groups that share. They must all yield equally often."""
+        offers: list[Any] = [None] * self.groups
+        pooled = None
 
-    def place(self, state: TrainState) -> TrainState:
-        return state
+        def pool() -> None:
+            nonlocal pooled
+            pooled = offers[0][1]([part for part, _ in offers])
 
-    def fetch(self, state: TrainState) -> TrainState:
-        return state
+        def advance(lane: int, own: list[Any]) -> list[T]:
+            results: list[T] = []
+            try:
+                works = list(zip(self._shares[lane], begin(lane, own), strict=True))
+                while True:
+                    for group, work in works:
+                        try:
+                            offers[group] = work.send(pooled)
+                        except StopIteration as end:
+                            results.append(end.value)
+                    if results:
+                        return results
+                    meeting.wait()
+            except BaseException:
+                meeting.abort()
+                raise
 
-    def step(self, state: TrainState, batch: Batch, rate: float) -> tuple[TrainState, Array]:
-        found = self._by_group("gradient", state, batch, len(batch.labels))
-        value, grads, stats = (sum(parts[1:], parts[0]) / len(parts) for parts in found)
-        params, momentum = self._runs[0]["update"](
-            state.params, state.momentum, grads, np.float32(rate)
-        )
-        return TrainState(np.asarray(params), stats, np.asarray(momentum)), value
+        meeting = threading.Barrier(len(self.each), pool)
+        return self.map(advance, parts)
 
-    def logits(self, state: TrainState, images: np.ndarray) -> Any:
-        return np.concatenate(self._by_group("logits", state, images, len(images))[0])
+
+def mean_of(parts: Sequence[Any]) -> Any:
+    """Added in order, so that the result does not depend on the lanes."""
+    return sum(parts[1:], parts[0]) / len(parts)

@@ -1,16 +1,30 @@
-"""The step on one CPU device, as a sequence of shared compiled segments."""
+"""The step on a CPU, as a sequence of shared compiled segments."""
 
-import jax
+import math
+from typing import Any
+
 import numpy as np
 from jax import Array
 
 from mfnas_jax._support.hardware import memory_limit
-from mfnas_jax.models.kernels.cpu import AXES
-from mfnas_jax.training.allocator import keep_freed_memory
-from mfnas_jax.training.augment import network_input
 from mfnas_jax.training.engines.backprop import Pass
 from mfnas_jax.training.engines.dataflow import Program, build_program, step_bytes
+from mfnas_jax.training.engines.lanes import Lanes
+from mfnas_jax.training.engines.updates import update_program
 from mfnas_jax.training.step import Batch, Task, TrainState
+
+_FEWEST_IMAGES, _FEWEST_PIXELS = 16, 24 * 32 * 32  # of a group; the second only past two groups
+
+
+def lanes_for(task: Task) -> Lanes:
+    """The batch is halved while the halves stay efficient, however many cores there are."""
+    size, groups = task.recipe.batch_size, 1
+    pixels = math.prod(task.blueprint.image_shape[:2])
+    while size % 2 == 0 and size // 2 >= _FEWEST_IMAGES:
+        if groups > 1 and size // 2 * pixels < _FEWEST_PIXELS:
+            break
+        size, groups = size // 2, 2 * groups
+    return Lanes(groups)
 
 
 def check_memory(program: Program, batch: int) -> None:
@@ -26,15 +40,14 @@ def check_memory(program: Program, batch: int) -> None:
 class SegmentedEngine:
     """Its state is NumPy arrays, from which each segment takes a view of its own weights."""
 
-    def __init__(self, task: Task, trains: bool = True) -> None:
-        keep_freed_memory()
-        self._task, batch = task, task.recipe.batch_size
+    def __init__(self, task: Task, trains: bool = True, lanes: Lanes | None = None) -> None:
+        lanes = lanes or lanes_for(task)
         if trains:
             program = build_program(task.blueprint, task.layout, task.recipe.drop_path > 0)
-            check_memory(program, batch)
-            self._training = Pass(program, batch, train=True)
-            self._descend = jax.jit(task.descend)
-        self._evaluation = Pass(build_program(task.blueprint, task.layout), batch, train=False)
+            check_memory(program, task.recipe.batch_size)
+            self._training = Pass(task, program, lanes, train=True)
+            self._update = update_program(task, lanes.each[0])
+        self._evaluation = Pass(task, build_program(task.blueprint, task.layout), lanes, False)
 
     def place(self, state: TrainState) -> TrainState:
         return state
@@ -43,11 +56,9 @@ class SegmentedEngine:
         return state
 
     def step(self, state: TrainState, batch: Batch, rate: float) -> tuple[TrainState, Array]:
-        task = self._task
-        x = network_input(task.recipe, task.normalise, AXES, batch.images, batch.draws)
-        value, grads, stats = self._training.gradients(task.recipe, state, x, batch)
-        return TrainState(*map(np.asarray, self._descend(state, grads, stats, rate))), value
+        value, grads, moments = self._training.gradients(state, batch)
+        stats = self._training.running_stats(state.stats, moments)
+        return self._update(state, grads, stats, rate), value
 
-    def logits(self, state: TrainState, images: np.ndarray) -> Array:
-        x = network_input(self._task.recipe, self._task.normalise, AXES, images, None)
-        return self._evaluation.forward(state, x, None, None)[0][0]
+    def logits(self, state: TrainState, images: np.ndarray) -> Any:
+        return self._evaluation.logits(state, images)

@@ -1,7 +1,8 @@
-"""Small compiled programs that every candidate of a search shares.
+"""Small compiled programs that every candidate of a search shares, and that the cache keeps.
 
 A segment is one layer at one shape, with any ReLU before it. A space has a few dozen, so after the
 first candidates nothing is left to compile. A segment's gradient is computed from its input alone.
+Each program takes and returns a flat list of arrays, without the arguments that are None.
 """
 
 from collections.abc import Callable
@@ -13,37 +14,67 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfnas_jax._support.hardware import core_limit
 from mfnas_jax.models import layers
 from mfnas_jax.models.kernels import cpu
 from mfnas_jax.models.layers import Chain
-from mfnas_jax.models.layout import COLLECTIONS, Layout, Shape
-from mfnas_jax.models.network import Layers, flat_stats, to_variables
-from mfnas_jax.training.compilation.options import usable
+from mfnas_jax.models.layout import COLLECTIONS, Layout, Shape, chain_shape
+from mfnas_jax.models.network import Layers, to_variables
+from mfnas_jax.training.augment import DRAWS, Normalisation, network_input
+from mfnas_jax.training.compilation.programs import Program, Runnable
+from mfnas_jax.training.engines.lanes import Lane
+from mfnas_jax.training.recipes import Recipe
+from mfnas_jax.training.step import loss
+
+Traced = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A function, and the shapes of its arguments."""
+Order = tuple[Any, ...]
+"""A function of this module that returns a `Traced`, and then its arguments."""
+Dims = tuple[int, ...]
 
 _CACHED = 1024  # far more than one search needs, and a bound for a process that runs many
 
 
+@lru_cache(_CACHED * core_limit())
+def compiled(order: Order, lane: Lane) -> Runnable:
+    build, *given = order
+    identity = build.__name__, given, lane.threads
+    return Program(*build(*given), identity, cpu.COMPILER_OPTIONS).loaded(lane.device)
+
+
 def cut(chain: Chain) -> list[Chain]:
-    """A chain's segments. An activation joins the layer after it, a scaling the one before."""
+    """A chain's segments. An activation joins the layer after it, a scaling the one before.
+
+    BatchNorm and branches always begin a segment, since the groups of a batch may meet there.
+    """
     segments: list[Chain] = []
     for layer in chain:
-        if segments and (
-            isinstance(segments[-1][-1], layers.Relu | layers.HardSwish)
-            or isinstance(layer, layers.DropPath | layers.Gate)
-        ):
+        last = segments[-1] if segments else (None,)
+        activated = isinstance(last[-1], layers.Relu | layers.HardSwish) and not meets(layer)
+        gated = isinstance(layer, layers.Gate) and not meets(last[0])
+        if segments and (activated or gated or isinstance(layer, layers.DropPath)):
             segments[-1] += (layer,)
         else:
             segments.append((layer,))
     return segments
 
 
-def _spec(*shape: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, np.float32)
+def meets(layer: layers.Layer | None) -> bool:
+    """Whether a layer needs the statistics of the whole batch."""
+    inner = sum(layer.branches, ()) if isinstance(layer, layers.Concat) else ()
+    return isinstance(layer, layers.Norm) or any(map(meets, inner))
 
 
-def _compile(function: Callable[..., Any], *specs: Any) -> Any:
-    options = usable(cpu.COMPILER_OPTIONS, jax.local_devices()[0])
-    return jax.jit(function).lower(*specs).compile(options)
+def _spec(*shape: int, dtype: Any = np.float32) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+class Own(NamedTuple):
+    """What a segment takes besides images. Each is None if it has no use for it."""
+
+    params: Any
+    moments: Any  # BatchNorm's means, then its variances
+    scales: Any  # of a dropped path
 
 
 class Segment(NamedTuple):
@@ -51,85 +82,89 @@ class Segment(NamedTuple):
     shape: Shape  # of its input
     batch: int
 
-    def _parts(self, train: bool) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        """The function (params, stats, x, path scales) -> (y, stats), and its arguments' shapes."""
+    @property
+    def layout(self) -> Layout:
         layout = Layout()
         layout.add("segment", self.chain, self.shape)
+        return layout
 
-        def run(params: Array, stats: Array, x: Array, scales: Array | None) -> tuple[Array, Any]:
-            variables = {
-                c: v.get("segment", {}) for c, v in to_variables(layout, params, stats).items()
-            }
-            y, changed = Layers(self.chain, cpu).apply(
-                variables,
-                x,
-                train,
-                None if scales is None else iter([scales]),
-                mutable="batch_stats",
-            )
-            new = {"batch_stats": {"segment": changed.get("batch_stats", {})}}
-            return y, flat_stats(layout, new) if train and len(stats) else None
+    def specs(self) -> tuple[Own, Any, Any]:
+        """Of its own arguments, its input and its output."""
+        sizes = *map(self.layout.size, COLLECTIONS), self.layout.drop_paths and self.batch
+        x, y = (_spec(c, h, w, self.batch) for h, w, c in (self.shape, self.output_shape))
+        y = _spec(self.batch, len(y)) if isinstance(self.chain[-1], layers.Classify) else y
+        return Own(*(_spec(size) if size else None for size in sizes)), x, y
 
-        height, width, channels = self.shape
-        weights = [_spec(layout.size(collection)) for collection in COLLECTIONS]
-        scales = _spec(self.batch) if layout.drop_paths else None
-        return run, (*weights, _spec(channels, height, width, self.batch), scales)
+    @property
+    def output_shape(self) -> Shape:
+        return chain_shape(self.chain, self.shape)
 
-
-@lru_cache(_CACHED)
-def _forward(segment: Segment, train: bool, addends: int) -> Any:
-    run, specs = segment._parts(train)
-
-    def total(params: Array, stats: Array, x: Array, scales: Any, *others: Array) -> Any:
-        y, new_stats = run(params, stats, x, scales)
-        return reduce(jnp.add, others, y), new_stats
-
-    return _compile(total, *specs, *[jax.eval_shape(run, *specs)[0] for _ in range(addends)])
+    def run(self, own: Own, x: Array) -> Array:
+        flat = (np.zeros(0) if vector is None else vector for vector in own[:2])
+        variables = {c: v.get("segment", {}) for c, v in to_variables(self.layout, *flat).items()}
+        scales = None if own.scales is None else iter([own.scales])
+        return Layers(self.chain, cpu).apply(variables, x, False, scales)  # type: ignore[return-value]
 
 
-def forward(segment: Segment, train: bool, addends: int = 0) -> Any:
-    """Compiled (params, stats, x, path scales, *addends) -> (y plus addends, new stats or None).
+def forward(segment: Segment, addends: int) -> Traced:
+    """(own, x, *addends) -> y plus the addends.
 
     A sum costs little inside the loop that writes y, and two passes over memory outside it.
     """
-    has_stats = any(isinstance(layer, layers.Norm) for layer in segment.chain)
-    return _forward(segment, train and has_stats, addends)
+    own, x, y = segment.specs()
+
+    def total(own: Own, x: Array, *others: Array) -> Array:
+        return reduce(jnp.add, others, segment.run(own, x))
+
+    return total, (own, x, *[y] * addends)
 
 
-@lru_cache(_CACHED)
-def backward(segment: Segment, to_params: bool, to_input: bool, addends: int = 0) -> Any:
-    """Compiled (params, stats, x, path scales, y's gradient, *addends) -> both gradients.
+def moments(dims: Dims) -> Traced:
+    return cpu.moments, (_spec(*dims),)
+
+
+def _dropped(own: Own, g: Array) -> Array:
+    return g if own.scales is None else g * own.scales
+
+
+def gradient_moments(segment: Segment) -> Traced:
+    """(own, x, y's gradient) -> what BatchNorm's `backward` needs of every group."""
+    return lambda own, x, g: cpu.gradient_moments(x, own.moments, _dropped(own, g)), segment.specs()
+
+
+def backward(segment: Segment, to_params: bool, to_input: bool, addends: int) -> Traced:
+    """(own, x, y's gradient, the pooled `gradient_moments`, *addends) -> the wanted gradients.
 
     The addends are the gradients that x's other readers have already sent it.
     """
-    run, specs = segment._parts(True)
+    own, x, y = segment.specs()
 
-    def gradients(
-        params: Array, stats: Array, x: Array, scales: Any, g: Array, *others: Array
-    ) -> Any:
-        # The forward pass is traced here too, and the compiler drops all that is not needed.
-        d_params, dx = jax.vjp(lambda params, x: run(params, stats, x, scales)[0], params, x)[1](g)
-        d_params = d_params if to_params else None
-        return d_params, reduce(jnp.add, others, dx) if to_input else None
+    def gradients(own: Own, x: Array, g: Array, pooled: Any, *others: Array) -> Any:
+        if pooled is None:
+            # The forward pass is traced here too, and the compiler drops all that is not needed.
+            run = lambda params, x: segment.run(own._replace(params=params), x)  # noqa: E731
+            d_params, dx = jax.vjp(run, own.params, x)[1](g)
+        else:
+            given = x, own.params[: len(x)], own.moments, _dropped(own, g), pooled
+            dx, *both = cpu.norm_gradients(*given, layers.Norm.epsilon)
+            d_params = jnp.concatenate(both)
+        return d_params if to_params else None, reduce(jnp.add, others, dx) if to_input else None
 
-    return _compile(gradients, *specs, jax.eval_shape(run, *specs)[0], *[specs[2]] * addends)
-
-
-@lru_cache(_CACHED)
-def adder(shape: tuple[int, ...], count: int) -> Any:
-    return _compile(lambda *parts: reduce(jnp.add, parts), *[_spec(*shape)] * count)
+    return gradients, (own, x, y, own.moments, *[x] * addends)
 
 
-@lru_cache(_CACHED)
-def joiner(shapes: tuple[tuple[int, ...], ...], relu: bool) -> Any:
+def adder(dims: Dims, count: int) -> Traced:
+    return lambda *parts: reduce(jnp.add, parts), (_spec(*dims),) * count
+
+
+def joiner(shapes: tuple[Dims, ...], relu: bool) -> Traced:
     def join(*parts: Array) -> Array:
         return cpu.concatenate([jax.nn.relu(part) if relu else part for part in parts])
 
-    return _compile(join, *[_spec(*shape) for shape in shapes])
+    return join, tuple(_spec(*shape) for shape in shapes)
 
 
-@lru_cache(_CACHED)
-def splitter(shapes: tuple[tuple[int, ...], ...], relu: bool, count: int) -> Any:
+def splitter(shapes: tuple[Dims, ...], relu: bool, count: int) -> Traced:
     """The gradient of `joiner`, from its result and the `count` gradients that arrive there."""
     widths = [shape[0] for shape in shapes]
 
@@ -138,4 +173,18 @@ def splitter(shapes: tuple[tuple[int, ...], ...], relu: bool, count: int) -> Any
         parts = zip(*(jax.lax.split(x, widths) for x in (joined, *gradients)), strict=True)
         return [jnp.where((y > 0) | (not relu), reduce(jnp.add, gs), 0) for y, *gs in parts]
 
-    return _compile(split, *[_spec(sum(widths), *shapes[0][1:])] * (count + 1))
+    return split, (_spec(sum(widths), *shapes[0][1:]),) * (count + 1)
+
+
+def first_input(recipe: Recipe, normalise: Normalisation, shape: Shape, drawn: bool) -> Traced:
+    """(images, draws) -> the network's input, for a recipe whose batch is one group."""
+    images = _spec(recipe.batch_size, *shape, dtype=np.uint8)
+    draws = _spec(recipe.batch_size, DRAWS) if drawn else None
+    return lambda *given: network_input(recipe, normalise, cpu.AXES, *given), (images, draws)
+
+
+def last_gradient(recipe: Recipe, classes: int, heads: int) -> Traced:
+    """(each head's logits, labels) -> the loss, and its gradient for each head."""
+    logits = [_spec(recipe.batch_size, classes)] * heads
+    gradient = jax.value_and_grad(lambda logits, labels: loss(recipe, logits, labels))
+    return gradient, (logits, _spec(recipe.batch_size, dtype=np.int32))
