@@ -93,8 +93,12 @@ def as_graph(function, *examples):
 
 
 def trial(genotype, skeleton, recipe, train, valid, epochs, saved, mode="eager") -> float:
-    """Train, save and validate. `mode` is eager, compiled or graphs."""
-    network = best_mode(reference_network(genotype, skeleton), mode == "compiled")
+    """Train, save and validate. `mode` is eager, compiled or graphs.
+
+    Without a skeleton, `genotype` is the network itself.
+    """
+    network = reference_network(genotype, skeleton) if skeleton else genotype
+    network = best_mode(network, mode == "compiled")
     optimizer = reference_optimizer(network, recipe)
     (x, y), (valid_x, valid_y) = (
         [torch.as_tensor(values, device=DEVICE) for values in part] for part in (train, valid)

@@ -21,8 +21,8 @@ from pathlib import Path
 import numpy as np
 
 
-def synthetic(args):
-    generator = np.random.default_rng(0)
+def synthetic(args, seed=0):
+    generator = np.random.default_rng(seed)
     shape = (args.images, args.side, args.side, 3)
     return generator.integers(256, size=shape, dtype=np.uint8), np.arange(args.images) % 10
 
@@ -34,8 +34,9 @@ def peak_gb() -> float:
 def ours_with_workers(args, workers=None):
     import mfnas_jax as mf
 
-    x, y = synthetic(args)
-    data = {"train_x": x, "train_y": y, "valid_x": x, "valid_y": y, "test_x": x, "test_y": y}
+    data = {}
+    for seed, split in enumerate(("train", "valid", "test")):
+        data[f"{split}_x"], data[f"{split}_y"] = synthetic(args, seed)
     settings = {"candidates": args.candidates, "epochs": args.epochs, "batch_size": args.batch}
     settings |= {"seed": args.seed, "workers": workers, "verbose": False}
     result = mf.run_search(args.space, data=data, strategy="random", **settings)

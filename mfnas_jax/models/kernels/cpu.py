@@ -29,6 +29,7 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_fast_math_honor_functions": True,
     "xla_cpu_enable_fast_min_max": False,
     "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 2,  # as fast to run as 3, and quicker to compile
     # Runs a program's kernels in order, on the thread that calls it, and not on XLA's own.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # Keeps `optimization_barrier` in force through fusion, which would recompute a window's input

@@ -4,6 +4,7 @@ Each group of the batch goes through on its own. The groups pool their sums at e
 the result is that of the whole batch.
 """
 
+import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
@@ -67,6 +68,8 @@ class Pass:
         if warm:
             loaded = [{o: segments.compiled(o, lane) for o in orders} for lane in lanes.each]
         else:
+            # Workers that start together would otherwise wait for each other at every segment.
+            random.Random().shuffle(orders)
             loaded = lanes.load(segments.compiled, orders)
         self._loaded = []
         for lane, built in zip(lanes.each, loaded, strict=True):
