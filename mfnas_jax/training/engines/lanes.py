@@ -4,12 +4,14 @@ XLA's own threads gain little on layers as small as these. So a lane has a runti
 on its core, and waits for the others only where the groups share something.
 """
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -123,7 +125,6 @@ class Lanes:
                 lane.thread.submit(work, number, [parts[group] for group in own])
                 for number, (lane, own) in enumerate(zip(self.each, self._shares, strict=True))
             ]
-        running.sort(key=lambda lane: isinstance(lane.exception(), threading.BrokenBarrierError))
         return [result for lane in running for result in lane.result()]
 
     def in_step(
@@ -131,16 +132,16 @@ class Lanes:
     ) -> list[T]:
         """As `map`, for groups that share. They must all yield equally often."""
         offers: list[Any] = [None] * self.groups
-        pooled = None
+        inboxes, arrivals = [SimpleQueue[Any]() for _ in self.each], itertools.count(1)
 
-        def pool() -> None:
-            nonlocal pooled
-            pooled = offers[0][1]([part for part, _ in offers])
+        def tell_all(news: Any) -> None:
+            for inbox in inboxes:
+                inbox.put(news)
 
         def advance(lane: int, own: list[Any]) -> list[T]:
             results: list[T] = []
             try:
-                works = list(zip(self._shares[lane], begin(lane, own), strict=True))
+                works, pooled = list(zip(self._shares[lane], begin(lane, own), strict=True)), None
                 while True:
                     for group, work in works:
                         try:
@@ -149,12 +150,14 @@ class Lanes:
                             results.append(end.value)
                     if results:
                         return results
-                    meeting.wait()
+                    if next(arrivals) % len(inboxes) == 0:  # the last to come
+                        tell_all(offers[0][1]([part for part, _ in offers]))
+                    if (pooled := inboxes[lane].get()) is None:
+                        return []  # another lane has failed, and `map` raises its error
             except BaseException:
-                meeting.abort()
+                tell_all(None)
                 raise
 
-        meeting = threading.Barrier(len(self.each), pool)
         return self.map(advance, parts)
 
 
