@@ -215,6 +215,7 @@ def commands(args) -> bool:
         ["predict", model, folder / "one.png"],
         ["export", model],
     ]
+    chains["auto"] = [["auto", *few[:2], "--minutes", 1, "--out", folder / "auto"]]
 
     def run(chain):
         start = time.perf_counter()
