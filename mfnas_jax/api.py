@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from mfnas_jax._support.display import say, silent
 from mfnas_jax._support.scores import Direction
@@ -36,10 +36,10 @@ if TYPE_CHECKING:  # the training libraries load only when they are used
     from mfnas_jax.training.metrics import Scores
     from mfnas_jax.training.model import Model
 
-SpaceLike: TypeAlias = str | Space | Domain | Mapping[str, Iterable[Any]]
-StrategyLike: TypeAlias = str | Strategy | Controller | Callable[..., Controller]
-Measures: TypeAlias = Mapping[str, Callable[[Any], float]]
-Start: TypeAlias = Iterable[Genotype | Mapping[str, Any] | str]
+type SpaceLike = str | Space | Domain | Mapping[str, Iterable[Any]]
+type StrategyLike = str | Strategy | Controller | Callable[..., Controller]
+type Measures = Mapping[str, Callable[[Any], float]]
+type Start = Iterable[Genotype | Mapping[str, Any] | str]
 
 
 def optimize(

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, TypedDict
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Counts: TypeAlias = int | Sequence[int]
+type PathLike = str | os.PathLike[str]
+type Counts = int | Sequence[int]
 
 
 class NetworkKeywords(TypedDict, total=False):

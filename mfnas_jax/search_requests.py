@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any
 
 from mfnas_jax import names
 from mfnas_jax._support.settings import load_settings
@@ -14,7 +14,6 @@ from mfnas_jax.runs.searches import Search
 from mfnas_jax.spaces import Domain, Space
 from mfnas_jax.tables import Table
 
-S = TypeVar("S")
 _NEVER_SETTINGS = ("objective", "limits", "measures", "callbacks")
 
 
@@ -41,7 +40,7 @@ def _is_text(value: Any) -> bool:
     return all(isinstance(part, str | os.PathLike) for part in many or [value])
 
 
-def split_keywords(cls: type[S], keywords: Mapping[str, Any]) -> tuple[S, Objects]:
+def split_keywords[S](cls: type[S], keywords: Mapping[str, Any]) -> tuple[S, Objects]:
     """A call's settings, checked, and its objects. A keyword that is None is left out."""
     plain = {name: value for name, value in keywords.items() if value is not None}
     own = {

@@ -15,10 +15,11 @@ collect_ignore = ["format1"]  # its script runs under the release that wrote tha
 
 def pytest_configure(config):
     """Compiling takes most of the time, so all processes of a test run share what they compile."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    if "PYTEST_XDIST_WORKER" not in os.environ:
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{folder.name}/jax"
+        os.environ["MFNAS_CACHE"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent"  # while another writes
 
@@ -57,9 +58,13 @@ def stripes():
 
 
 @pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("MFNAS_CACHE", str(tmp_path_factory.mktemp("cache")))
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MFNAS_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture

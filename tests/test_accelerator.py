@@ -39,14 +39,7 @@ def task_of(network):
 TASK = task_of(blueprint(mf.parse_genotype(CELL), Skeleton(3, 4, 2, (8, 8, 3))))
 
 
-@pytest.fixture(autouse=True)
-def outside_jaxs_own_cache():
-    """A CPU program that was loaded from there cannot be stored again, and would count as new."""
-    name = "jax_persistent_cache_min_compile_time_secs"
-    before = getattr(jax.config, name)
-    jax.config.update(name, 1e9)
-    yield
-    jax.config.update(name, before)
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 @pytest.fixture

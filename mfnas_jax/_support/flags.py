@@ -12,14 +12,13 @@ import typing
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from mfnas_jax._support.display import say
 from mfnas_jax._support.settings import choices, field_types, load_settings, takes_list
 from mfnas_jax._support.versions import __version__
 from mfnas_jax.errors import InputError, SearchError, Stopped, unknown
 
-S = TypeVar("S")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _SUFFIXES: dict[type, dict[str, int]] = {int: {"k": 3, "K": 3, "M": 6, "G": 9}, float: {"%": -2}}
 
@@ -29,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(message)
 
 
-def parse_flags(name: str, cls: type[S], argv: Sequence[str]) -> S:
+def parse_flags[S](name: str, cls: type[S], argv: Sequence[str]) -> S:
     parser = _Parser(
         prog=f"mfnas {name}",
         usage="%(prog)s" + "".join(f" {f.name.upper()}" for f in _positional(cls)) + " [options]",
@@ -114,7 +113,7 @@ def _last_words(name: str, argv: Sequence[str], interrupt: KeyboardInterrupt) ->
         say(f"To resume: python -m mfnas_jax.{name} {shlex.join(words)}")
 
 
-def command(name: str, cls: type[S], run: Callable[[S], None]) -> Callable[..., int]:
+def command[S](name: str, cls: type[S], run: Callable[[S], None]) -> Callable[..., int]:
     """A `main(argv)` that returns the exit status: 2 for bad input, 1 for a run without result.
 
     Without `argv` it is the process's own command, and treats SIGTERM as Ctrl-C.

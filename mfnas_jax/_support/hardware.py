@@ -8,14 +8,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.extend.backend
 import psutil
 from jax._src.xla_bridge import backends_are_initialized  # any public question would start them
 
-T = TypeVar("T")
 _STARTING = threading.RLock()  # JAX's backends belong to the whole process
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -78,7 +77,7 @@ def visible_gpus() -> list[str]:
     return [name for name in (listed or "").replace(",", " ").split() if name != "-1"]
 
 
-def share_of(items: Sequence[T], worker: int, workers: int) -> Sequence[T]:
+def share_of[T](items: Sequence[T], worker: int, workers: int) -> Sequence[T]:
     """A worker's run of neighbouring items, or one item that it shares."""
     start = worker * len(items) // workers
     return items[start : max((worker + 1) * len(items) // workers, start + 1)]

@@ -6,7 +6,7 @@ import tomllib
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -14,7 +14,6 @@ from msgspec import Meta
 
 from mfnas_jax.errors import InputError, unknown
 
-S = TypeVar("S")
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Bound = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
@@ -42,7 +41,7 @@ def choices(annotation: Any) -> list[str]:
     return [value for inner in typing.get_args(annotation) for value in choices(inner)]
 
 
-def load_settings(cls: type[S], values: Mapping[str, Any]) -> S:
+def load_settings[S](cls: type[S], values: Mapping[str, Any]) -> S:
     """Build a settings dataclass from `values`, over those in the file `values["config"]`."""
     given = dict(values)
     file = given.pop("config", None)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from mfnas_jax.comparison.statistics import SIGNIFICANCE, Difference, Spread
 
@@ -26,11 +26,8 @@ class Entry(ABC):
         """Entries of one table, side by side."""
 
 
-E = TypeVar("E", bound=Entry)
-
-
 @dataclass(frozen=True, repr=False)
-class Comparison(Generic[E]):
+class Comparison[E: Entry]:
     """It prints as the command's summary."""
 
     entries: Sequence[E]

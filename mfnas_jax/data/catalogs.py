@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from mfnas_jax.errors import InputError
 _NOT_READ = dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as UTF-8 CSV")
 _NOT_READ |= dict.fromkeys((".tar", ".tgz", ".gz", ".7z", ".rar"), "unpack it, or give a zip")
 
-Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any]
+type Data = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any]
 
 
 class Reading(NamedTuple):

@@ -4,7 +4,6 @@ import io
 import re
 import warnings
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
@@ -12,10 +11,10 @@ from PIL import ExifTags, Image, ImageFile
 from mfnas_jax._support.archives import archived
 from mfnas_jax.models.layout import Shape
 
-Item: TypeAlias = Path | bytes | np.ndarray
+type Item = Path | bytes | np.ndarray
 """An image file, its content, or its pixels [height, width, channels]."""
 
-Picture: TypeAlias = Image.Image | np.ndarray
+type Picture = Image.Image | np.ndarray
 """A decoded image: Pillow's if it is 8-bit grey or RGB, and otherwise [height, width, channels]."""
 
 _GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B"}

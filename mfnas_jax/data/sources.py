@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import UnidentifiedImageError
@@ -13,11 +13,10 @@ from mfnas_jax._support.hardware import usable_cores
 from mfnas_jax.data.decoding import Item
 from mfnas_jax.errors import InputError
 
-T = TypeVar("T")
 THREADS = min(32, len(usable_cores()))
 NO_KEYS = np.zeros(0, np.uint64)
 
-Label: TypeAlias = bool | int | float | str
+type Label = bool | int | float | str
 
 
 class UnreadableError(InputError):
@@ -48,7 +47,7 @@ class Source:
     resized: np.ndarray | None = None
     groups: np.ndarray = field(default_factory=NO_KEYS.copy)  # of each image, if a list has them
 
-    def apply(self, function: Callable[[Item], T], index: int) -> T:
+    def apply[T](self, function: Callable[[Item], T], index: int) -> T:
         """`function` of one image, with a failure reported under the image's name."""
         item = self.items[int(index)]
         try:
@@ -62,7 +61,7 @@ class Source:
                 cause = "damaged, or not in a format that Pillow reads"
             raise UnreadableError({name: cause}) from None
 
-    def attempt(
+    def attempt[T](
         self, function: Callable[[Item], T], indices: Sequence[int] | np.ndarray
     ) -> Iterator[T | UnreadableError]:
         """`apply` over many images, in order. Decoding releases the GIL, so threads run it."""
@@ -84,7 +83,7 @@ class Source:
                 for results in pool.map(chunk, np.array_split(group, 4 * threads)):
                     yield from results
 
-    def map(
+    def map[T](
         self, function: Callable[[Item], T], indices: Sequence[int] | np.ndarray
     ) -> Iterator[T]:
         """`attempt`, ending in one error that names every image that failed."""
@@ -100,7 +99,7 @@ class Source:
             raise UnreadableError(causes)
 
 
-Part: TypeAlias = tuple[Source, np.ndarray]
+type Part = tuple[Source, np.ndarray]
 """A source, and the indices taken from it."""
 
 

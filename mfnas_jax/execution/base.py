@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 
@@ -15,7 +15,6 @@ from mfnas_jax.errors import SearchError, TimeUp, one_line
 from mfnas_jax.evaluators.base import Deriver, Evaluator, Job, RunContext
 from mfnas_jax.execution.device_errors import DeviceError, is_device_error
 
-T = TypeVar("T")
 ATTEMPTS = 3
 """How often a trial may lose its process, or its device, before it counts as failed."""
 
@@ -89,7 +88,7 @@ def crashed(evaluator: Evaluator, job: Job, cause: str) -> Outcome:
     return Outcome(job, math.nan, None, problem)
 
 
-def first_finished(futures: Collection[Future[T]], context: RunContext) -> Future[T]:
+def first_finished[T](futures: Collection[Future[T]], context: RunContext) -> Future[T]:
     """Waits until the search's deadline."""
     try:
         return next(as_completed(futures, context.seconds_left() if context.budget else None))

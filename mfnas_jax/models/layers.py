@@ -6,7 +6,7 @@ translates it, so each operation is defined once.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -157,7 +157,7 @@ class Classify:
     classes: int
 
 
-Layer: TypeAlias = (
+Layer = (
     Conv
     | Strip
     | Depthwise
@@ -174,8 +174,8 @@ Layer: TypeAlias = (
     | Quadrants
     | Classify
 )
-Chain: TypeAlias = tuple[Layer, ...]
-Edge: TypeAlias = tuple[int, Chain]
+type Chain = tuple[Layer, ...]
+type Edge = tuple[int, Chain]
 """The index of what is read, and the layers applied to it."""
 
 
@@ -198,14 +198,11 @@ class Blueprint:
     auxiliary: Edge | None = None  # a second classifier in training, and the cell that it reads
 
 
-T = TypeVar("T")
-
-
 def edge_name(node: int, position: int) -> str:
     return f"node{node}_edge{position}"
 
 
-def run_cell(
+def run_cell[T](
     cell: Cell,
     earlier: Sequence[T],
     apply: Callable[[str, Chain, T], T],
@@ -220,7 +217,7 @@ def run_cell(
     return join([states[at] for at in cell.outputs])
 
 
-def run_network(
+def run_network[T](
     blueprint: Blueprint,
     images: T,
     apply: Callable[[str, Chain, T], T],

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import cycle
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ ETA = 3  # Hyperband keeps a third at each rung
 ONE_SHOT_EPOCHS = 50
 ENAS_REWARDS, ENAS_SAMPLES = 300, 10  # an epoch, and an update of the policy
 MAX_TRIALS = 1_000_000
-T = TypeVar("T")
 
 
 class Round(NamedTuple):
@@ -186,7 +185,7 @@ def trial_epochs(schedule: Schedule) -> list[int]:
     return added
 
 
-def _each_round(config: SearchSettings, values: Sequence[T]) -> tuple[T, ...]:
+def _each_round[T](config: SearchSettings, values: Sequence[T]) -> tuple[T, ...]:
     """One value a round. The last value holds for any further rounds."""
     lists = {"candidates": config.candidates, "epochs": config.epochs, "epsilons": config.epsilons}
     if empty := [name for name, given in lists.items() if given == ()]:

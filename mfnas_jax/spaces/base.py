@@ -5,7 +5,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from mfnas_jax.models.layers import Blueprint
 from mfnas_jax.models.size import Size, blueprint_size
 from mfnas_jax.spaces.options import check_options, spellings
 
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 """A JAX or a NumPy array. The result is of the same kind, so host code compiles nothing."""
 
 BLANK = -1

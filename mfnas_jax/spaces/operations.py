@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.models.blueprints import OPERATIONS, Operation
 from mfnas_jax.models.layers import Layer
 from mfnas_jax.models.layout import chain_shape
 
-_Op: TypeAlias = str | Operation | Mapping[str, Operation]
-Ops: TypeAlias = Iterable[_Op] | Iterable[Iterable[_Op]]
+type _Op = str | Operation | Mapping[str, Operation]
+type Ops = Iterable[_Op] | Iterable[Iterable[_Op]]
 """One list for all edges, or one for each. A function goes by its name, or by its key."""
 
 _BUILT_IN = dict(OPERATIONS)

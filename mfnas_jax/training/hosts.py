@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from jax.experimental import multihost_utils
 
 from mfnas_jax._support.hardware import share_of, visible_gpus
 from mfnas_jax.errors import InputError, SearchError, one_line
-
-T = TypeVar("T")
 
 
 class Hosts(NamedTuple):
@@ -31,7 +29,7 @@ class Hosts(NamedTuple):
         each = batch_size // self.total
         return slice(self.number * each, (self.number + 1) * each)
 
-    def from_first(self, tree: T) -> T:
+    def from_first[T](self, tree: T) -> T:
         """The first host's value. All give arrays of the same shapes."""
         return multihost_utils.broadcast_one_to_all(tree) if self.total > 1 else tree
 

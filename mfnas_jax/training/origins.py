@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from mfnas_jax.errors import InputError
 from mfnas_jax.spaces import Genotype, Space, parse_genotype
 from mfnas_jax.spaces.records import space_of
 from mfnas_jax.training.recipes import READING, RECIPES, TrainingSettings, search_recipe
-
-S = TypeVar("S", bound=TrainingSettings)
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Origin:
     def held_out(self) -> float:
         return TrainingSettings(test_fraction=self.settings.get("test_fraction")).held_out
 
-    def inherited(self, config: S, has_arrays: bool, run_format: int) -> S:
+    def inherited[S: TrainingSettings](self, config: S, has_arrays: bool, run_format: int) -> S:
         """`config`, with that run's choices in place of the settings that it leaves open."""
         stored = self.settings
         names = ["data", "image_size", "test_fraction"]

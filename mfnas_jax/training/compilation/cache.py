@@ -81,9 +81,7 @@ def write(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(hashlib.sha256(content).digest() + content)
     _untrimmed += len(content)
-    if (
-        _untrimmed > LIMIT // 64
-    ):  # a CPU writes hundreds of small files, and trimming reads them all
+    if _untrimmed > LIMIT // 64:  # a CPU writes hundreds of small files
         _untrimmed = 0
         _trim()
 

@@ -1,5 +1,6 @@
 """Compile a program, or load it if any process has compiled it before."""
 
+import math
 import shutil
 import threading
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 
 import jax
 from jax import Array
-from jax._src.config import embedded_constants_max_bytes  # it has no public, thread-local form
+from jax._src import config  # these settings have no public, thread-local form
 
 from mfnas_jax.training.compilation import cache
 from mfnas_jax.training.compilation.options import Options, shapes_on, usable
@@ -32,7 +33,7 @@ class Program:
     def lower(self, device: Any) -> jax.stages.Lowered:
         jitted = jax.jit(self.function, donate_argnums=self.donated, keep_unused=True)
         # JAX would make arguments of large constants, which a stored program could not be given.
-        with _TRACING, embedded_constants_max_bytes(2**40):
+        with _TRACING, config.embedded_constants_max_bytes(2**40):
             return jitted.lower(*shapes_on(device, self.arguments))
 
     def _path(self, device: Any) -> Path:
@@ -73,11 +74,13 @@ class Program:
         options = usable(self.options, device)
         kept = {"xla_gpu_per_fusion_autotune_cache_dir": str(timings)}
         keeps = device.platform != "cpu" and cache.writable(timings)
-        try:
-            compiled = lowered.compile(options | (usable(kept, device) if keeps else {}))
-        except jax.errors.JaxRuntimeError:
-            compiled = lowered.compile(options)
-            shutil.rmtree(timings, ignore_errors=True)  # they were the cause
+        # It stays out of JAX's own cache: a program that was loaded is stored without its kernels.
+        with config.persistent_cache_min_compile_time_secs(math.inf):
+            try:
+                compiled = lowered.compile(options | (usable(kept, device) if keeps else {}))
+            except jax.errors.JaxRuntimeError:
+                compiled = lowered.compile(options)
+                shutil.rmtree(timings, ignore_errors=True)  # they were the cause
         executable = compiled.runtime_executable()
         with suppress(jax.errors.JaxRuntimeError):
             cache.write(path, device.client.serialize_executable(executable))

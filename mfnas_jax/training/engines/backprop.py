@@ -121,7 +121,7 @@ class Pass:
         """Each instruction's params, and its running statistics if they are used."""
         weights = []
         for step in self.instructions:
-            parts = state.params[step.params], () if self._train else state.stats[step.stats]
+            parts = state.params[step.params], state.stats[slice(0) if self._train else step.stats]
             weights.append([lane.put(part) for part in parts if len(part)])
         return weights
 
@@ -165,7 +165,8 @@ class Pass:
                     parts = [*parts, on.lane.put((yield sums, mean_of))]
                 addends = () if first in self._unfolded else arriving.pop(first, ())
                 found = run(*arguments, *parts, *addends)
-                arriving[first].append(found.pop() if first else None)
+                if first:  # the images need no gradient
+                    arriving[first].append(found.pop())
                 if found:
                     flat[step.params] = np.asarray(found[0])
         return flat

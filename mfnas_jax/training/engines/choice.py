@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,6 @@ from mfnas_jax.training.supernet.jitted import JittedSupernet, TunedSupernet
 from mfnas_jax.training.supernet.network import Supernet
 from mfnas_jax.training.supernet.segmented import SegmentedSupernet, SupernetEngine
 
-T = TypeVar("T")
 _COMPILER_BYTES = 3 * 2**30  # of the machine's memory, for each compilation under way
 
 
@@ -43,7 +42,7 @@ def is_tuned_for(device: Any) -> bool:
     return nvidia and os.environ.get("MFNAS_PLAIN", "") in ("", "0")
 
 
-def _if_sound(check: Check | None, build: Callable[[], T], say: Say) -> T | None:
+def _if_sound[T](check: Check | None, build: Callable[[], T], say: Say) -> T | None:
     """The tuned form, unless the card has failed the check or cannot run this one."""
     if check and not check.passes(say):
         return None

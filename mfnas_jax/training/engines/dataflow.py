@@ -75,7 +75,7 @@ def build_program(
             drops = drops_paths and columns > 0
             kept = tuple(x for x in segment if drops or not isinstance(x, layers.DropPath))
             own = slice(param, param + params), slice(stat, stat + stats)
-            if isinstance(kept and kept[0], layers.Concat) and meets(kept[0]):
+            if kept and isinstance(kept[0], layers.Concat) and meets(kept[0]):
                 branches = enumerate(kept[0].branches)
                 value = join([apply(f"{path}/branch{position}_{i}", b, value) for i, b in branches])
                 kept, own = kept[1:], (slice(0, 0), slice(0, 0))

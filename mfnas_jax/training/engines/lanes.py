@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,8 +22,7 @@ from mfnas_jax._support.hardware import core_limit, share_of, usable_cores
 from mfnas_jax.training.allocator import keep_freed_memory
 from mfnas_jax.training.compilation.options import sharding_on
 
-T = TypeVar("T")
-Sharing: TypeAlias = Generator[tuple[Any, Callable[[list[Any]], Any]], Any, T]
+type Sharing[T] = Generator[tuple[Any, Callable[[list[Any]], Any]], Any, T]
 """One group's work. It yields its part and how to pool all groups' parts, and is sent the pool."""
 
 _POOL_SIZE = "PJRT_NPROC"
@@ -98,7 +97,9 @@ class Lanes:
         self.groups = groups
         self._shares = [share_of(range(groups), lane, count) for lane in range(count)]
 
-    def load(self, load: Callable[[Any, Lane], T], programs: Sequence[Any]) -> list[dict[Any, T]]:
+    def load[T](
+        self, load: Callable[[Any, Lane], T], programs: Sequence[Any]
+    ) -> list[dict[Any, T]]:
         """Each lane's programs. One lane compiles each, and the others find it in the cache."""
         count, loaded = len(self.each), [dict[Any, T]() for _ in self.each]
 
@@ -118,7 +119,7 @@ class Lanes:
             for group in range(self.groups)
         ]
 
-    def map(self, work: Callable[[int, list[Any]], list[T]], parts: Sequence[Any]) -> list[T]:
+    def map[T](self, work: Callable[[int, list[Any]], list[T]], parts: Sequence[Any]) -> list[T]:
         """`work` is given a lane's number and its groups' parts. The results come back in order."""
         with _STARTING:  # lanes that took two jobs in different orders would wait for each other
             running = [
@@ -127,7 +128,7 @@ class Lanes:
             ]
         return [result for lane in running for result in lane.result()]
 
-    def in_step(
+    def in_step[T](
         self, begin: Callable[[int, list[Any]], list[Sharing[T]]], parts: Sequence[Any]
     ) -> list[T]:
         """As `map`, for groups that share. They must all yield equally often."""

@@ -38,8 +38,8 @@ _CACHED = 1024  # far more than one search needs, and a bound for a process that
 @lru_cache(_CACHED * core_limit())
 def compiled(order: Order, lane: Lane) -> Runnable:
     build, *given = order
-    identity = build.__name__, given, lane.threads
-    return Program(*build(*given), identity, cpu.COMPILER_OPTIONS).loaded(lane.device)
+    (function, arguments), identity = build(*given), (build.__name__, given, lane.threads)
+    return Program(function, arguments, identity, cpu.COMPILER_OPTIONS).loaded(lane.device)
 
 
 def cut(chain: Chain) -> list[Chain]:

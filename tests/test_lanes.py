@@ -1,0 +1,71 @@
+"""One training on several CPU cores, and the segments that are kept between runs."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import mfnas_jax as mf
+from mfnas_jax.models.blueprints import Skeleton, blueprint
+from mfnas_jax.models.layers import Concat, Conv, Norm, Relu
+from mfnas_jax.training.augment import DRAWS, Normalisation
+from mfnas_jax.training.engines.jitted import JittedEngine
+from mfnas_jax.training.engines.lanes import Lanes, mean_of
+from mfnas_jax.training.engines.segmented import SegmentedEngine
+from mfnas_jax.training.recipes import RECIPES
+from mfnas_jax.training.step import Batch, Task
+
+
+def test_batchnorm_sees_the_whole_batch_on_any_number_of_lanes_and_inside_branches():
+    network = blueprint(mf.parse_genotype("|nor_conv_1x1~0|"), Skeleton(3, 4, 2, (8, 8, 3)))
+    stem, first, *others = network.cells
+    branches = Concat(((Conv(2, 1), Norm()), (Conv(2, 3),)))
+    branched = replace(first, nodes=(((0, (Relu(), branches, Relu(), Conv(4, 1))),),))
+    recipe = replace(RECIPES["nb201"], batch_size=8, precision="float32")
+    network = replace(network, cells=(stem, branched, *others))
+    task, generator = (
+        Task(network, recipe, Normalisation((99,) * 3, (60,) * 3)),
+        np.random.default_rng(0),
+    )
+    images = generator.integers(64, size=(8, 8, 8, 3), dtype=np.uint8)
+    images[4:] += 190  # so that the halves' own statistics would differ
+    batch = Batch(images, np.arange(8, dtype=np.int32) % 2, np.full((8, DRAWS), 0.5, "f"), None)
+
+    def step(engine):
+        return engine.fetch(engine.step(engine.place(task.initial_state(0)), batch, 0.1)[0])
+
+    whole = step(JittedEngine(task, jax.devices()[:1], np.float32))
+    one, two = (step(SegmentedEngine(task, lanes=Lanes(2, cores))) for cores in ([0], [0, 1]))
+    jax.tree.map(np.testing.assert_array_equal, one, two)
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-4), two, whole)
+
+
+def test_a_failure_on_one_lane_is_raised_and_holds_up_no_other():
+    def work(part):
+        mean = yield part, mean_of
+        return (yield 6 // part + mean, mean_of)
+
+    lanes, begin = Lanes(2, [0, 1]), lambda lane, parts: [work(part) for part in parts]
+    for parts in [0, 2], [2, 0]:
+        with pytest.raises(ZeroDivisionError):
+            lanes.in_step(begin, parts)
+    assert lanes.in_step(begin, [1, 3]) == [6, 6]
+
+
+COUNTING = """
+import numpy as np, mfnas_jax as mf
+from mfnas_jax.training.compilation.programs import Program
+traced, lower = [], Program.lower
+Program.lower = lambda *given: traced.append(1) or lower(*given)
+x = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
+model = mf.fit("|skip_connect~0|", (x, np.arange(40) % 2), cells=3, channels=2, epochs=1)
+print(len(traced), model.losses[0])
+"""
+
+
+@pytest.mark.slow
+def test_a_second_run_compiles_nothing_even_after_a_run_with_jaxs_own_cache(python, tmp_path):
+    runs = [python("-c", COUNTING, MFNAS_CACHE=str(tmp_path / name)).split() for name in "abb"]
+    counts, losses = zip(*runs, strict=True)
+    assert int(counts[1]) > 10 and counts[2] == "0" and len(set(losses)) == 1
