@@ -115,7 +115,7 @@ def compare(args, name, mixed):
 if __name__ == "__main__":
     from mfnas_jax.training.allocator import keep_freed_memory
 
-    keep_freed_memory()
+    keep_freed_memory()  # for both, since they share the process
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

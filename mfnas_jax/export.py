@@ -6,7 +6,6 @@ from pathlib import Path
 from mfnas_jax._support.display import aligned, percent, say
 from mfnas_jax._support.flags import command
 from mfnas_jax._support.settings import setting
-from mfnas_jax.errors import InputError
 from mfnas_jax.exporting import INT8, Format, export_images
 from mfnas_jax.exporting.int8 import figures
 from mfnas_jax.exporting.onnx_graph import to_onnx
@@ -32,16 +31,15 @@ class ExportConfig(DataSettings):
 def run(config: ExportConfig) -> None:
     source = Path(config.model)
     folder = Path(config.out or (source if source.is_dir() else source.parent) / "export")
-    if "onnx-int8" not in config.format:
-        print(*export_images(Model.load(source), folder, config.format, None), sep="\n")
-        return
-    model, settings = from_folder(source, config)
-    if settings.data is None:
-        raise InputError("onnx-int8 is calibrated on training images; give them as data")
-    images = open_for(model, settings, settings.data)
-    for remark in images.remarks:
+    model, images = Model.load(source), None
+    if "onnx-int8" in config.format:
+        model, settings = from_folder(source, config)
+        images = open_for(model, settings, settings.data) if settings.data else None
+    for remark in images.remarks if images else ():
         say(remark)
     print(*export_images(model, folder, config.format, images), sep="\n")
+    if not images:
+        return
     score = "balanced test" if model.description.metric == "balanced-accuracy" else "test"
     rows = [["", "bytes", "latency", f"{score} accuracy"]]
     files = {"float32": to_onnx(model), "int8": (folder / INT8).read_bytes()}

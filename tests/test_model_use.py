@@ -240,6 +240,23 @@ def test_int8_is_calibrated_and_both_onnx_files_run_in_openvino(trained, stripes
             np.testing.assert_allclose(found, expected, atol=0.03)
 
 
+@pytest.mark.slow
+def test_a_network_of_many_narrow_layers_has_8_bit_weights_alone(stripes):
+    cell, skeleton, (x, y) = PRESETS["darts_v2"], Skeleton(14, 7, 2, (12, 12, 3)), stripes(16)
+    layout = network_layout(network := blueprint(cell, skeleton))
+    params, stats = layout.initial(0)
+    weights = layout.named(params, stats + np.random.default_rng(0).random(len(stats), "f") / 5)
+    about = Description(str(cell), skeleton, ("0", "1"), (99,) * 3, (20,) * 3, None)
+    model = Model(about, weights, network)
+    whole, small, _ = export_model(model, "e", ["onnx", "onnx-int8"], (x, y))
+    assert small.stat().st_size < 0.35 * whole.stat().st_size
+    assert "QuantizeLinear" not in {node.op_type for node in onnx.load(small).graph.node}
+    expected, found = (
+        onnxruntime.InferenceSession(path).run(None, {"images": x})[0] for path in (whole, small)
+    )
+    assert np.abs(found - expected).max() < 0.2 * np.abs(expected - 0.5).max()
+
+
 IN_PYTORCH = """
 import importlib, sys, numpy as np, torch
 sys.modules["mfnas_jax"] = sys.modules["jax"] = None

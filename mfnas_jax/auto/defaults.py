@@ -11,25 +11,17 @@ _ABSENT = Stage(8, 0, "plain", "none")
 _PLAIN_FROM = 65_000  # parameters
 _NARROWEST = 28  # channels in the last stage. A network that would have fewer is cut otherwise.
 _PARAMS_AN_IMAGE, _PARAMS_ANYWAY = 100, 150_000
-_BODIES = {
-    "separable": ((8, 1, "max"), (12, 2, "none"), (16, 3, "max"), (16, 3, "max")),
-    "residual": ((8, 1, "none"), (16, 2, "max"), (24, 2, "max"), (32, 2, "max")),
-}
-"""The proportional width, depth and halving of the stem and of each stage, for 32 pixels a side."""
+_STEM_WIDTH = 8
+_BODIES = {"separable": ((12, 2), (16, 3), (16, 3)), "residual": ((16, 2), (24, 2), (32, 2))}
+"""The proportional width and the depth of each stage. Each halves the image."""
 
 
 def _shape(block: str, side: float, deep: bool = True) -> Design:
-    """Larger images are halved where the body does not halve them, and then shrunk."""
+    """Larger images are halved by the stem, and then shrunk."""
     extra = max(round(math.log2(side / 32)), 0)
-    stages: list[Stage] = []
-    stem = "stride" if extra else _BODIES[block][0][2]  # a pool would follow a dear convolution
-    for width, depth, halving in _BODIES[block]:
-        if halving == "none" and extra:
-            halving, extra = "max", extra - 1
-        stages.append(Stage(width, depth if deep else 1, block if stages else "plain", halving))
-    stages[0] = stages[0]._replace(halving=stem)
-    stages += [_ABSENT] * (5 - len(stages))
-    return Design(max(0.5**extra, INPUT_SHARES[0]), tuple(stages))
+    stem = Stage(_STEM_WIDTH, 1, "plain", "stride" if extra else "none")
+    body = (Stage(width, depth if deep else 1, block, "max") for width, depth in _BODIES[block])
+    return Design(max(0.5 ** max(extra - 1, 0), INPUT_SHARES[0]), (stem, *body, _ABSENT))
 
 
 def _shapes(problem: Problem, block: str) -> list[Design]:

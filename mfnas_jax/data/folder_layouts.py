@@ -1,6 +1,7 @@
 """Tell which folders are splits and which are classes, or say what is unclear."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,14 @@ class Layout(NamedTuple):
 def simplified(name: str) -> str:
     """A class's name without the differences that creep in between splits."""
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def class_numbers(class_names: Sequence[str]) -> Callable[[str], int | None]:
+    """A class's number from its name, or from a spelling that fits no other class."""
+    exact, near = {name: number for number, name in enumerate(class_names)}, {}
+    for name, number in exact.items():
+        near[simplified(name)] = None if simplified(name) in near else number
+    return lambda name: exact.get(name, near.get(simplified(name)))
 
 
 def _plain_split(name: str) -> SplitName | None:

@@ -1,31 +1,17 @@
 """Images in one folder a class, with or without train, validation and test folders."""
 
 import csv
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mfnas_jax._support.archives import open_file
-from mfnas_jax.data.folder_layouts import Classes, find_layout, simplified
+from mfnas_jax.data.folder_layouts import Classes, class_numbers, find_layout
 from mfnas_jax.data.listings import image_files, lineage, walk_images
 from mfnas_jax.data.sources import Catalog, Source
 from mfnas_jax.errors import InputError
-
-
-def _numbering(class_names: Sequence[str]) -> Callable[[str, Path], int]:
-    """A class's number from its name, which may be spelled a little otherwise in another split."""
-    exact, near = {name: number for number, name in enumerate(class_names)}, {}
-    for name, number in exact.items():
-        near[simplified(name)] = None if simplified(name) in near else number
-
-    def number_of(name: str, place: Path) -> int:
-        if (number := exact.get(name, near.get(simplified(name)))) is None:
-            raise InputError(f"class {name!r} in {place} has no training images")
-        return number
-
-    return number_of
 
 
 def _annotated(annotations: Path) -> Iterable[tuple[str, list[Path]]]:
@@ -43,7 +29,7 @@ def open_folder(root: Path) -> Catalog:
     splits, remarks = find_layout(root)
     train = splits["train"]
     assert isinstance(train, dict)
-    number_of = _numbering(list(train))
+    number_of = class_numbers(list(train))
     # A link in a class's folder brings in neither another class nor a folder that holds one.
     barred = lineage(
         p for split in splits.values() if isinstance(split, dict) for p in split.values()
@@ -57,8 +43,10 @@ def open_folder(root: Path) -> Catalog:
             groups = ((name, list(walk_images(path, barred))) for name, path in split.items())
         files, labels = [], []
         for name, images in groups:
+            if (number := number_of(name)) is None and images:
+                raise InputError(f"class {name!r} in {place} has no training images")
             files += images
-            labels += [number_of(name, place)] * len(images) if images else []
+            labels += [number] * len(images)
         if not files:
             raise InputError(f"{place} has no images in folders named after their classes")
         return Source(str(place), files, np.array(labels))

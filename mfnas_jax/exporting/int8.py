@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import string
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -21,7 +22,13 @@ from mfnas_jax.training.model_data import ModelData
 
 CALIBRATION_IMAGES = 512
 _BATCH = 16
+_MANY_KERNELS, _SMALL_KERNEL = 100, 1000
 _FLOAT = "BatchNormalization", "HardSigmoid", "Mul", "Reshape", "ReduceMean", "Softmax"
+_DEFAULTS: dict[str, tuple[object, ...]] = {
+    "Conv": (b"NOTSET", 1, [1, 1], [0, 0, 0, 0]),
+    "MaxPool": (b"NOTSET", 0),
+    "AveragePool": (b"NOTSET", 0),
+}
 
 
 def _raw(model: Model, pixels: np.ndarray) -> dict[str, np.ndarray]:
@@ -43,7 +50,11 @@ class _Calibration:
 
 
 def to_int8(images: ModelData) -> bytes:
-    """Only the network is quantised. The resizing before it, and the softmax, stay in float."""
+    """Only the network is quantised. The resizing before it, and the softmax, stay in float.
+
+    So do the activations of a network of many narrow layers. Converting them at each layer would
+    double its time, and the nodes for that would fill a sixth of the file.
+    """
     import onnxruntime
     from onnxruntime import quantization
 
@@ -58,6 +69,12 @@ def to_int8(images: ModelData) -> bytes:
         for number, node in enumerate(proto.graph.node):
             node.name = f"node{number}"
         onnx.save(proto, folded)
+        convolutions = [node for node in proto.graph.node if node.op_type == "Conv"]
+        weights = sum(math.prod(tensor.dims) for tensor in proto.graph.initializer)
+        narrow = len(convolutions) > max(_MANY_KERNELS, weights / _SMALL_KERNEL)
+        # Where no BatchNorm was folded in, and so there is no bias, one scale suits all channels.
+        unbiased = [node.input[1] for node in convolutions if len(node.input) == 2]
+        one_scale: dict[str, list[object]] = {name: [{}] for name in unbiased if narrow}
         logging.disable(logging.WARNING)  # its advice to fold first, which has been done
         try:
             quantization.quantize_static(
@@ -65,14 +82,34 @@ def to_int8(images: ModelData) -> bytes:
                 quantised,
                 _Calibration(model, split),
                 per_channel=True,
-                reduce_range=True,  # x86 without VNNI saturates on weights of all 8 bits
+                reduce_range=not narrow,  # x86 without VNNI saturates on weights of all 8 bits
                 activation_type=quantization.QuantType.QUInt8,
-                extra_options={"QuantizeBias": False},  # a runtime does that as it loads
+                # A runtime quantises the biases as it loads.
+                extra_options={"QuantizeBias": False, "TensorQuantOverrides": one_scale},
                 nodes_to_quantize=list(_network_nodes(proto.graph)),
             )
         finally:
             logging.disable(logging.NOTSET)
-        return _compact(onnx.load(quantised))
+        whole = onnx.load(quantised)
+    return _compact(_with_weights_of(whole.graph, proto) if narrow else whole)
+
+
+def _with_weights_of(quantised: onnx.GraphProto, proto: onnx.ModelProto) -> onnx.ModelProto:
+    """The float model, changed to take its convolutions' kernels from the 8-bit ones."""
+    graph, makers = proto.graph, {node.output[0]: node for node in quantised.node}
+    kernels = {node.name: node.input[1] for node in quantised.node if node.op_type == "Conv"}
+    nodes = []
+    for node in graph.node:
+        if maker := makers.get(kernels.get(node.name)):
+            node.input[1] = maker.output[0]
+            del maker.input[2:]  # its zero point, which is 0
+            nodes.append(maker)
+        nodes.append(node)
+    tensors = {tensor.name: tensor for tensor in (*quantised.initializer, *graph.initializer)}
+    used = dict.fromkeys(name for node in nodes for name in node.input if name in tensors)
+    ends = graph.name, graph.input, graph.output
+    graph.CopyFrom(onnx.helper.make_graph(nodes, *ends, [tensors[name] for name in used]))
+    return proto
 
 
 def _network_nodes(graph: onnx.GraphProto) -> Iterator[str]:
@@ -89,9 +126,9 @@ def _network_nodes(graph: onnx.GraphProto) -> Iterator[str]:
                 yield node.name
 
 
-def _is_default(attribute: onnx.AttributeProto) -> bool:
-    value = onnx.helper.get_attribute_value(attribute)
-    return bool(value in (b"NOTSET", 1, [1, 1], [0, 0, 0, 0]))
+def _is_default(node: onnx.NodeProto, attribute: onnx.AttributeProto) -> bool:
+    usual = _DEFAULTS.get(node.op_type, ())
+    return bool(usual) and onnx.helper.get_attribute_value(attribute) in usual
 
 
 def _compact(proto: onnx.ModelProto) -> bytes:
@@ -116,7 +153,7 @@ def _compact(proto: onnx.ModelProto) -> bytes:
         node.ClearField("name")
         if not node.domain:
             node.ClearField("domain")
-        stated = [a for a in node.attribute if node.op_type != "Conv" or not _is_default(a)]
+        stated = [a for a in node.attribute if not _is_default(node, a)]
         del node.attribute[:]
         node.attribute.extend(stated)
         for ends in (node.input, node.output):
@@ -132,7 +169,9 @@ class Figures(NamedTuple):
 
 def figures(images: ModelData, files: Mapping[str, bytes]) -> dict[str, Figures]:
     """Of ONNX files of the model, as onnxruntime runs them here."""
-    model, test = images.model, images.split(images.unseen) if len(images.unseen[1]) else None
+    model, test = images.model, None
+    if len(images.unseen[1]):
+        test = model.split(images.unseen)
 
     def accuracy(content: bytes, test: Split) -> float:
         session = session_of(content, threads=0)

@@ -18,7 +18,7 @@ from mfnas_jax._support.folders import FORMAT, MODEL, write_bytes
 from mfnas_jax.data.arrays import as_images, channels_last
 from mfnas_jax.data.format1 import TopByte
 from mfnas_jax.data.scales import Scale
-from mfnas_jax.data.sources import Label, Source, whole
+from mfnas_jax.data.sources import Label, Part, Source, whole
 from mfnas_jax.data.splits import Split
 from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.models.blueprints import Skeleton, blueprint
@@ -97,6 +97,13 @@ class Model:
         params, stats = self.task.layout.flatten(self.weights)
         return TrainState(params, stats, np.zeros_like(params))
 
+    def split(self, part: Part) -> Split:
+        """Those images, in the size and scale that the model takes."""
+        about = self.description
+        split = Split([part], about.skeleton.image_shape, about.centre_share, scale=self.scale)
+        split.load()
+        return split
+
     def probabilities(self, images: Any) -> np.ndarray:
         """[num, classes], for a list of image files or an array [num, height, width, channels]."""
         images = [images] if isinstance(images, str | os.PathLike) else images
@@ -114,9 +121,7 @@ class Model:
                 channels_last(items, about.channels_first, shape[2]), "images"
             )
         source = Source("images", items, np.zeros(len(items), int))
-        split = Split([whole(source)], shape, about.centre_share, scale=self.scale)
-        split.load()
-        logits = self.logits(split)
+        logits = self.logits(self.split(whole(source)))
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mfnas_jax._support import folders
 from mfnas_jax.data.catalogs import Data, open_any
-from mfnas_jax.data.folder_layouts import simplified
+from mfnas_jax.data.folder_layouts import class_numbers
 from mfnas_jax.data.names import listing
 from mfnas_jax.data.partitions import groups_of, without
 from mfnas_jax.data.sources import NO_KEYS, Catalog, Part, Source, keys_of, whole
@@ -28,14 +28,6 @@ class ModelData:
     copies: int  # the images of a test split that were left out
     remarks: tuple[str, ...]
 
-    def split(self, part: Part) -> Split:
-        about = self.model.description
-        split = Split(
-            [part], about.skeleton.image_shape, about.centre_share, scale=self.model.scale
-        )
-        split.load()
-        return split
-
     def training_sample(self, count: int) -> Split:
         """Images spread over the training part, none of which is among the unseen."""
         source = self.catalog.train
@@ -46,7 +38,7 @@ class ModelData:
         if not len(source.keys):
             source = _conformed(self.model, replace(source, items=_take(source, taken)))
             source, taken = survey(replace(source, labels=source.labels[taken])).part
-        return self.split((source, np.sort(taken)))
+        return self.model.split((source, np.sort(taken)))
 
     def scores(self, test: Split, logits: np.ndarray) -> Scores:
         return score_test(logits, test.labels, keys_of([self.unseen]), self.copies)
@@ -66,10 +58,9 @@ def _conformed(model: Model, source: Source) -> Source:
 def _in_models_classes(model: Model, catalog: Catalog, source: Source) -> Source:
     """Classes are matched by name, so the data may have fewer, and in another order."""
     about = model.description
-    exact = {name: number for number, name in enumerate(about.class_names)}
-    near = {simplified(name): number for name, number in exact.items()}
-    near |= {str(label): number for number, label in enumerate(about.labels)}
-    numbers = np.array([exact.get(n, near.get(simplified(n), -1)) for n in catalog.class_names])
+    by_name, by_label = class_numbers(about.class_names), class_numbers([*map(str, about.labels)])
+    found = ((by_name(name), by_label(name), -1) for name in catalog.class_names)
+    numbers = np.array([next(n for n in each if n is not None) for each in found])
     if source.labels.min() < 0:
         raise InputError(f"{source.name} has images without a label")
     for label in np.unique(source.labels[numbers[source.labels] < 0])[:1]:
@@ -121,5 +112,5 @@ def evaluate(images: ModelData) -> Scores:
         raise InputError(
             f"the model learned from every image of {images.catalog.name}, so none can test it"
         )
-    test = images.split(images.unseen)
+    test = images.model.split(images.unseen)
     return images.scores(test, images.model.logits(test))
