@@ -6,12 +6,14 @@ IMAGES.npz has `train_x`, `train_y`, `test_x` and `test_y`. The cells are drawn 
 is the two networks that `auto` starts from, which PyTorch trains as they are exported. PyTorch is
 spared the augmentation, and takes SGD's steps where this project takes Muon's dearer ones.
 Each of our commands starts with an empty cache, and is then begun again to time its first step.
+The two commands take turns of two seconds, so a machine whose speed drifts treats both alike.
 """
 
 import argparse
 import json
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-BATCH = 64
+BATCH, TURN = 64, 2.0
 SIZES = {"nb201": (17, 16, "nb201"), "darts": (8, 16, "search")}
 AUTO_LIMITS = 12_500, 90_000
 
@@ -43,7 +45,7 @@ def in_pytorch(job: dict) -> float:
     data, skeleton = np.load(job["data"]), None
     parts = [(data[f"{split}_x"], data[f"{split}_y"]) for split in ("train", "test")]
     if job["space"] == "device":
-        source = runpy.run_path(f"{job['out']}/export/model.py")["Network"]()
+        source = runpy.run_path(f"{job['out']}/model.py")["Network"]()
         source.register_forward_hook(lambda module, given, logits: (None, logits))
         recipe = RECIPES["quick"]
     else:
@@ -65,15 +67,31 @@ def first_step(words: list[str]) -> None:
     train.main(words)
 
 
-def timed(*words: object, cache: Path) -> tuple[float, str]:
-    start, env = time.perf_counter(), os.environ | {"MFNAS_CACHE": str(cache)}
-    argv = [sys.executable, *map(str, words)]
-    done = subprocess.run(argv, env=env, capture_output=True, text=True)
-    assert not done.returncode, done.stderr
-    return time.perf_counter() - start, done.stdout
+def in_turns(*commands: list[object], cache: Path) -> list[tuple[float, str]]:
+    """The seconds that each Python command ran for, and what it printed."""
+    env, seconds = os.environ | {"MFNAS_CACHE": str(cache)}, [0.0] * len(commands)
+    logs = [cache / f"log{number}" for number in range(len(commands))]
+    running = {}
+    for number, words in enumerate(commands):
+        with logs[number].open("w") as log:
+            argv = [sys.executable, *map(str, words)]
+            running[number] = subprocess.Popen(argv, env=env, stdout=log, stderr=log)
+        running[number].send_signal(signal.SIGSTOP)
+    while running:
+        for number, process in list(running.items()):
+            start = time.perf_counter()
+            process.send_signal(signal.SIGCONT)
+            try:
+                assert not (status := process.wait(TURN)), (status, logs[number].read_text())
+                del running[number]
+            except subprocess.TimeoutExpired:
+                process.send_signal(signal.SIGSTOP)
+            seconds[number] += time.perf_counter() - start
+    return [(own, log.read_text()) for own, log in zip(seconds, logs, strict=True)]
 
 
-def auto_genotypes(data: str) -> list[str]:
+def auto_problem(data: str):
+    """The images as `auto` sees them, and its default networks for them."""
     from mfnas_jax.auto.config import AutoConfig
     from mfnas_jax.auto.defaults import default_design
     from mfnas_jax.auto.problem import genotype_of, open_problem
@@ -81,26 +99,31 @@ def auto_genotypes(data: str) -> list[str]:
 
     configs = [AutoConfig(data=data, max_params=limit) for limit in AUTO_LIMITS]
     problem = open_problem(configs[0], None)
-    return [genotype_of(default_design(problem, Limits(problem, c), np.inf)) for c in configs]
+    designs = (default_design(problem, Limits(problem, config), np.inf) for config in configs)
+    return problem, list(map(genotype_of, designs))
 
 
 def compare(args: argparse.Namespace, space: str, genotype: str, scratch: Path) -> float:
     epochs, out = args.epochs * (10 if space == "device" else 1), scratch / "model"
     flags = ["--genotype", genotype, "--data", args.data, "--epochs", epochs, "--batch-size", BATCH]
     if space == "device":
+        from mfnas_jax.auto.problem import design_of
+        from mfnas_jax.exporting import export_model
+
         flags += ["--space", space]
+        export_model(auto_problem(args.data)[0].model(design_of(genotype)), scratch, ["pytorch"])
     else:
         names = "--cells", "--channels", "--recipe"
         flags += [word for pair in zip(names, SIZES[space], strict=True) for word in pair]
-    ours, _ = timed("-m", "mfnas_jax.train", *flags, "--out", out, cache=scratch)
-    words = json.dumps([*map(str, flags), "--out", str(scratch / "again")])
-    again, _ = timed(__file__, args.data, "--first-step", words, cache=scratch)
-    if space == "device":
-        timed("-m", "mfnas_jax.export", out, "--format", "pytorch", cache=scratch)
     job = {"space": space, "genotype": genotype, "data": args.data, "epochs": epochs}
-    words = json.dumps(job | {"out": str(out)})
-    theirs, importing = timed(__file__, args.data, "--pytorch", words, cache=scratch)
-    theirs -= float(importing)
+    (ours, _), (theirs, printed) = in_turns(
+        ["-m", "mfnas_jax.train", *flags, "--out", out],
+        [__file__, args.data, "--pytorch", json.dumps(job | {"out": str(scratch)})],
+        cache=scratch,
+    )
+    theirs -= float(printed.split()[-1])
+    words = json.dumps([*map(str, flags), "--out", str(scratch / "again")])
+    ((again, _),) = in_turns([__file__, args.data, "--first-step", words], cache=scratch)
     print(
         f"  {ours:.0f} s, PyTorch {theirs:.0f} s: {theirs / ours:.2f}x; "
         f"a second run's first step after {again:.1f} s",
@@ -116,7 +139,7 @@ def main(args: argparse.Namespace) -> None:
     for space in args.space:
         ratios, device = [], space == "device"
         cells = (
-            auto_genotypes(args.data) if device else random_genotypes(space, args.cells, args.seed)
+            auto_problem(args.data)[1] if device else random_genotypes(space, args.cells, args.seed)
         )
         for genotype in cells:
             with tempfile.TemporaryDirectory() as scratch:

@@ -121,7 +121,7 @@ class Pass:
         """Each instruction's params, and its running statistics if they are used."""
         weights = []
         for step in self.instructions:
-            parts = state.params[step.params], state.stats[slice(0) if self._train else step.stats]
+            parts = [state.params[step.params], *([] if self._train else [state.stats[step.stats]])]
             weights.append([lane.put(part) for part in parts if len(part)])
         return weights
 
