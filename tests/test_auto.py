@@ -231,3 +231,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     assert report.main(["run", "--out", "page.html"]) == 0
     assert "Accuracy against size" in Path("page.html").read_text()
     assert main([*words, "--seed", "1"]) == 2
+
+    again = mf.fit("run", epochs=1, seed=1)
+    assert again.description.genotype == result["genotype"]
+    np.testing.assert_array_equal(again.learned, np.unique(model.learned))

@@ -52,6 +52,9 @@ class Origins:
         if stored.get("command") == "train":
             origin = self._origin(str(stored.get("genotype")), stored)
             return replace(origin, searched=read_searched(folder))
+        if stored.get("command") == "auto":
+            origin = self._origin(folders.read_result(folder)["genotype"], stored)
+            return replace(origin, searched=read_searched(folder))
         # Format 1 took the winner in result.json, even one that had been beaten since.
         if run_format == 1 and stored.get("command") == "search":
             return self._origin(folders.read_result(folder)["best"]["genotype"], stored)

@@ -16,6 +16,7 @@ from mfnas_jax.data.sources import keys_of
 from mfnas_jax.data.splits import Split
 from mfnas_jax.errors import InputError
 from mfnas_jax.models.blueprints import Skeleton
+from mfnas_jax.spaces import CellSpace
 from mfnas_jax.training.allocator import prepare_for_cpu_training
 from mfnas_jax.training.augment import Normalisation
 from mfnas_jax.training.engines.choice import build_engine
@@ -80,7 +81,7 @@ def prepare(
         test = dataset.split(parts, recipe.centre_share) if (parts := dataset.test()) else None
         metric, remarks = choose_metric(config.metric_in(run_format), dataset.catalog.class_sizes)
         recipe = weighted_for(metric, recipe, learning.labels, classes)
-    if config.max_params or config.max_macs:
+    if (config.max_params or config.max_macs) and isinstance(origin.space, CellSpace):
         remarks.append(
             f"Within the size limit: {skeleton.cells} cells of {skeleton.channels} channels"
         )
