@@ -4,6 +4,7 @@ They pay as this project's strategies do. A cell that is over the limit, or was 
 costs nothing, and one that is over the limit is reported as the worst.
 """
 
+import logging
 from datetime import datetime
 from functools import partial
 
@@ -63,6 +64,7 @@ def syne_tune_cqr(replay: Replay, seed: int) -> int:
     from syne_tune.config_space import choice
     from syne_tune.optimizer.baselines import ASHACQR
 
+    logging.getLogger("syne_tune").setLevel(logging.ERROR)
     np.random.seed(seed)
     scheduler = ASHACQR(
         {name: choice(ops) for name, ops in replay.edges.items()},

@@ -4,7 +4,7 @@ FOLDER has NAS-Bench-201's seed means at 12 and 200 epochs as table files: `cifa
 (with the columns `edgegpu_latency` and `raspi4_latency`), `cifar100.csv.gz` and
 `imagenet16-120.csv.gz`. Parts: `unlimited`, `limits`, `held-out` (the limits on the other two
 tables), `parallel`, `baselines`, `misleading`, `front`, `optuna` and `syne-tune` (which needs
-`pip install syne-tune`).
+`pip install syne-tune huggingface_hub`).
 Regret is in points of validation accuracy after 200 epochs. `SEEDS` sets the number of searches.
 """
 

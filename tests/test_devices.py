@@ -146,12 +146,15 @@ from mfnas_jax.execution import processes
 from mfnas_jax.runs import runner_choice
 
 runner_choice.has_accelerator = lambda: True
+seen = []
 processes.ProcessRunner._try = lambda self, slot, request: (
-    print(dict(slot.resources.environment)["CUDA_VISIBLE_DEVICES"], self.context.workers)
+    seen.append((dict(slot.resources.environment)["CUDA_VISIBLE_DEVICES"], self.context.workers))
     or processes.Outcome(request.jobs[0], 0.5, 1.0)
 )
 data = np.zeros((40, 8, 8, 3), "u1") + np.arange(40, dtype="u1")[:, None, None, None]
 mf.run_search(data=(data, np.arange(40) % 2), candidates=8, epochs=1, parallel=4)
+for card, workers in seen:
+    print(card, workers)
 assert not started
 jax.devices()
 assert started

@@ -181,7 +181,7 @@ def test_the_loss_with_relus_and_max_pools(engine, monkeypatch):
 
 
 @pytest.mark.slow
-def test_depthwise_convolutions_that_are_too_wide_to_merge(smooth, monkeypatch):
+def test_depthwise_convolutions_that_are_too_wide_to_merge(smooth, monkeypatch, empty_cache):
     monkeypatch.setattr("mfnas_jax.models.merging.MERGE_UP_TO", 4)  # the first cell's only
     check((smooth(EVERY_DARTS_OP), *CASES["darts"][1:]), "tuned", monkeypatch)
 
