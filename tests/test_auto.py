@@ -184,6 +184,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     images, labels = stripes(400, 8)
     np.savez("images.npz", train_x=images, train_y=labels)
     words = ["--data", "images.npz", "--minutes", "30", "--max-params", "1500", "--out", "run"]
+    words.append("--flip")  # on these stripes, the probes would tie
     brief = {"trials": 2, "trial_epochs": 3, "trials_end": 900, "finalists": 2}
     monkeypatch.setattr(
         planning, "with_search", lambda plan, *_: replace(plan, **brief, playoff_seconds=2)
@@ -218,7 +219,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     assert len({trial["genotype"] for trial in result["trials"]}) == len(result["playoff"]) == 2
     assert Path("run/report.html").read_text() == "mine"
 
-    model = mf.auto("images.npz", minutes=30, max_params=1500, out="run")  # only read back
+    model = mf.auto("images.npz", minutes=30, max_params=1500, flip=True, out="run")  # read back
     size = blueprint_size(model.network)
     assert model.test_accuracy == result["test_accuracy"] and result["mirrored"]
     assert (result["params"], result["macs"]) == (
