@@ -31,10 +31,11 @@ class ExportConfig(DataSettings):
 def run(config: ExportConfig) -> None:
     source = Path(config.model)
     folder = Path(config.out or (source if source.is_dir() else source.parent) / "export")
-    model, images = Model.load(source), None
     if "onnx-int8" in config.format:
         model, settings = from_folder(source, config)
         images = open_for(model, settings, settings.data) if settings.data else None
+    else:
+        model, images = Model.load(source), None
     for remark in images.remarks if images else ():
         say(remark)
     print(*export_images(model, folder, config.format, images), sep="\n")

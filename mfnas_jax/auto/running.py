@@ -16,7 +16,6 @@ from mfnas_jax.auto.problem import MOST_EPOCHS, SPACE, Problem, design_of, open_
 from mfnas_jax.auto.progress import Augmentation, Clock, Plan, Progress, Record
 from mfnas_jax.auto.search import Search, finalist_name
 from mfnas_jax.auto.sizing import Limits
-from mfnas_jax.data.sources import keys_of
 from mfnas_jax.errors import InputError
 from mfnas_jax.spaces.devices import outline
 from mfnas_jax.training.allocator import prepare_for_cpu_training
@@ -46,8 +45,6 @@ def run_auto(
     with folders.claim(folder, identity, config.training_settings().notes() | SPACE.record()):
         if not (folders.intact_result(folder) and (folder / folders.MODEL).exists()):
             progress, engines = _start(problem, limits, folder, clock, planned, say)
-            # For a training that takes its network from this run.
-            folders.write_array(folder / folders.SEARCHED, keys_of(dataset.learning))
             try:
                 _run(problem, limits, progress, engines, say)
             except KeyboardInterrupt as interrupt:

@@ -53,8 +53,10 @@ class Origins:
             origin = self._origin(str(stored.get("genotype")), stored)
             return replace(origin, searched=read_searched(folder))
         if stored.get("command") == "auto":
+            from mfnas_jax.training.model import Model  # a table search imports no Flax
+
             origin = self._origin(folders.read_result(folder)["genotype"], stored)
-            return replace(origin, searched=read_searched(folder))
+            return replace(origin, searched=Model.load(folder).learned)
         # Format 1 took the winner in result.json, even one that had been beaten since.
         if run_format == 1 and stored.get("command") == "search":
             return self._origin(folders.read_result(folder)["best"]["genotype"], stored)
