@@ -215,10 +215,15 @@ def test_evaluate_repeats_the_end_of_train_and_takes_new_images(stripes, capsys,
     assert "class 'z'" in refused(evaluate.main, "m", "--data", "other")
 
 
-def test_int8_is_calibrated_and_both_onnx_files_run_in_openvino(trained, stripes, capsys, refused):
+def in_both_runtimes(path, images):
     sys.modules["openvino_telemetry"] = None  # or importing it would report to its makers
     import openvino
 
+    yield openvino.compile_model(path, "CPU")(images)[0]
+    yield onnxruntime.InferenceSession(path).run(None, {"images": images})[0]
+
+
+def test_int8_is_calibrated_and_both_onnx_files_run_in_openvino(trained, stripes, capsys, refused):
     assert "give them as data" in refused(export.main, trained, "--format", "onnx-int8")
     x, y = stripes(80)
     np.savez("d.npz", x=x, y=y, class_names=NAMES)
@@ -232,17 +237,13 @@ def test_int8_is_calibrated_and_both_onnx_files_run_in_openvino(trained, stripes
     assert len(kernels) == 9 and in_float == [[4, 3, 3, 3]]  # the stem alone
     expected = mf.load_model(trained).probabilities(x[:6])
     for path in "e/model.onnx", "e/model.int8.onnx":
-        by_openvino = openvino.compile_model(path, "CPU")(x[:6])[0]
-        for found in (
-            by_openvino,
-            onnxruntime.InferenceSession(path).run(None, {"images": x[:6]})[0],
-        ):
+        for found in in_both_runtimes(path, x[:6]):
             np.testing.assert_allclose(found, expected, atol=0.03)
 
 
 @pytest.mark.slow
 def test_a_network_of_many_narrow_layers_has_8_bit_weights_alone(stripes):
-    cell, skeleton, (x, y) = PRESETS["darts_v2"], Skeleton(14, 7, 2, (12, 12, 3)), stripes(16)
+    cell, skeleton, (x, y) = PRESETS["mfnas"], Skeleton(35, 4, 2, (12, 12, 3)), stripes(16)
     layout = network_layout(network := blueprint(cell, skeleton))
     params, stats = layout.initial(0)
     weights = layout.named(params, stats + np.random.default_rng(0).random(len(stats), "f") / 5)
@@ -250,11 +251,11 @@ def test_a_network_of_many_narrow_layers_has_8_bit_weights_alone(stripes):
     model = Model(about, weights, network)
     whole, small, _ = export_model(model, "e", ["onnx", "onnx-int8"], (x, y))
     assert small.stat().st_size < 0.35 * whole.stat().st_size
+    assert len(params) > 100_000
     assert "QuantizeLinear" not in {node.op_type for node in onnx.load(small).graph.node}
-    expected, found = (
-        onnxruntime.InferenceSession(path).run(None, {"images": x})[0] for path in (whole, small)
-    )
-    assert np.abs(found - expected).max() < 0.2 * np.abs(expected - 0.5).max()
+    (expected,) = onnxruntime.InferenceSession(whole).run(None, {"images": x})
+    for found in in_both_runtimes(small, x):
+        assert np.abs(found - expected).max() < 0.2 * np.abs(expected - 0.5).max()
 
 
 IN_PYTORCH = """

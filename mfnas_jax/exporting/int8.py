@@ -5,12 +5,14 @@ import logging
 import math
 import string
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from mfnas_jax.data.splits import Split
 from mfnas_jax.exporting.latency import onnx_latency_ms, session_of
@@ -56,59 +58,68 @@ def to_int8(images: ModelData) -> bytes:
     double its time, and the nodes for that would fill a sixth of the file.
     """
     import onnxruntime
-    from onnxruntime import quantization
 
-    model, split = images.model, images.training_sample(CALIBRATION_IMAGES)
     with tempfile.TemporaryDirectory() as scratch:
-        folded, quantised = Path(scratch, "folded.onnx"), Path(scratch, "int8.onnx")
-        options = onnxruntime.SessionOptions()  # folds each BatchNorm into its convolution
+        folded, options = Path(scratch, "folded.onnx"), onnxruntime.SessionOptions()
+        # This level folds each BatchNorm into its convolution.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(folded)
-        onnxruntime.InferenceSession(to_onnx(model), options, ["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(to_onnx(images.model), options, ["CPUExecutionProvider"])
         proto = onnx.load(folded)
-        for number, node in enumerate(proto.graph.node):
-            node.name = f"node{number}"
-        onnx.save(proto, folded)
-        convolutions = [node for node in proto.graph.node if node.op_type == "Conv"]
+        convolutions = sum(node.op_type == "Conv" for node in proto.graph.node)
         weights = sum(math.prod(tensor.dims) for tensor in proto.graph.initializer)
-        narrow = len(convolutions) > max(_MANY_KERNELS, weights / _SMALL_KERNEL)
-        # Where no BatchNorm was folded in, and so there is no bias, one scale suits all channels.
-        unbiased = [node.input[1] for node in convolutions if len(node.input) == 2]
-        one_scale: dict[str, list[object]] = {name: [{}] for name in unbiased if narrow}
-        logging.disable(logging.WARNING)  # its advice to fold first, which has been done
-        try:
-            quantization.quantize_static(
-                folded,
-                quantised,
-                _Calibration(model, split),
-                per_channel=True,
-                reduce_range=not narrow,  # x86 without VNNI saturates on weights of all 8 bits
-                activation_type=quantization.QuantType.QUInt8,
-                # A runtime quantises the biases as it loads.
-                extra_options={"QuantizeBias": False, "TensorQuantOverrides": one_scale},
-                nodes_to_quantize=list(_network_nodes(proto.graph)),
-            )
-        finally:
-            logging.disable(logging.NOTSET)
-        whole = onnx.load(quantised)
-    return _compact(_with_weights_of(whole.graph, proto) if narrow else whole)
+        if convolutions > max(_MANY_KERNELS, weights / _SMALL_KERNEL):
+            return _compact(_with_packed_kernels(proto))
+        return _compact(_calibrated(proto, images, Path(scratch)))
 
 
-def _with_weights_of(quantised: onnx.GraphProto, proto: onnx.ModelProto) -> onnx.ModelProto:
-    """The float model, changed to take its convolutions' kernels from the 8-bit ones."""
-    graph, makers = proto.graph, {node.output[0]: node for node in quantised.node}
-    kernels = {node.name: node.input[1] for node in quantised.node if node.op_type == "Conv"}
-    nodes = []
-    for node in graph.node:
-        if maker := makers.get(kernels.get(node.name)):
-            node.input[1] = maker.output[0]
-            del maker.input[2:]  # its zero point, which is 0
-            nodes.append(maker)
-        nodes.append(node)
-    tensors = {tensor.name: tensor for tensor in (*quantised.initializer, *graph.initializer)}
-    used = dict.fromkeys(name for node in nodes for name in node.input if name in tensors)
+def _calibrated(proto: onnx.ModelProto, images: ModelData, scratch: Path) -> onnx.ModelProto:
+    from onnxruntime import quantization
+
+    for number, node in enumerate(proto.graph.node):
+        node.name = f"node{number}"
+    onnx.save(proto, named := scratch / "named.onnx")
+    logging.disable(logging.WARNING)  # its advice to fold first, which has been done
+    try:
+        quantization.quantize_static(
+            named,
+            quantised := scratch / "int8.onnx",
+            _Calibration(images.model, images.training_sample(CALIBRATION_IMAGES)),
+            per_channel=True,
+            reduce_range=True,  # x86 without VNNI saturates on weights of all 8 bits
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={"QuantizeBias": False},  # a runtime does that as it loads
+            nodes_to_quantize=list(_network_nodes(proto.graph)),
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+    return onnx.load(quantised)
+
+
+def _with_packed_kernels(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """The float model, with every kernel but the first in 8 bits and a scale for each filter.
+
+    Kernels of one shape share a tensor, and a runtime unpacks it once, as it loads the model.
+    """
+    graph, nodes = proto.graph, []
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    kernels = [node.input[1] for node in graph.node if node.op_type == "Conv"][1:]
+    by_shape = defaultdict(list)
+    for name in dict.fromkeys(kernels):
+        by_shape[tuple(tensors[name].dims)].append(name)
+    for shape, names in by_shape.items():
+        filters = np.concatenate([numpy_helper.to_array(tensors.pop(name)) for name in names])
+        steps = np.abs(filters).max(axis=(1, 2, 3), keepdims=True).clip(1e-30) / 127
+        levels, scales, cast, whole = (f"{shape} {part}" for part in range(4))
+        tensors[levels] = numpy_helper.from_array(np.rint(filters / steps).astype(np.int8), levels)
+        tensors[scales] = numpy_helper.from_array(steps, scales)
+        nodes += [
+            helper.make_node("Cast", [levels], [cast], to=onnx.TensorProto.FLOAT),
+            helper.make_node("Mul", [cast, scales], [whole]),
+            helper.make_node("Split", [whole], names),
+        ]
     ends = graph.name, graph.input, graph.output
-    graph.CopyFrom(onnx.helper.make_graph(nodes, *ends, [tensors[name] for name in used]))
+    graph.CopyFrom(helper.make_graph([*nodes, *graph.node], *ends, list(tensors.values())))
     return proto
 
 
@@ -128,7 +139,7 @@ def _network_nodes(graph: onnx.GraphProto) -> Iterator[str]:
 
 def _is_default(node: onnx.NodeProto, attribute: onnx.AttributeProto) -> bool:
     usual = _DEFAULTS.get(node.op_type, ())
-    return bool(usual) and onnx.helper.get_attribute_value(attribute) in usual
+    return bool(usual) and helper.get_attribute_value(attribute) in usual
 
 
 def _compact(proto: onnx.ModelProto) -> bytes:
