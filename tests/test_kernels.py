@@ -1,14 +1,18 @@
 """The fast forms of the layers against the plain ones, at awkward sizes."""
 
+import gc
+import weakref
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from mfnas_jax.models.kernels import cpu, gpu, plain, winograd
 from mfnas_jax.models.layers import Conv
 from mfnas_jax.models.layout import output_shape
+from mfnas_jax.training.compilation.programs import Program
 from mfnas_jax.training.engines import segments
 from mfnas_jax.training.engines.lanes import Lanes
 
@@ -83,3 +87,12 @@ def test_options_and_passes_that_xla_does_not_know_cost_speed_only(monkeypatch):
     (lane,) = Lanes(1).each
     add = segments.compiled.__wrapped__((segments.adder, (3,), 2), lane)
     assert add(*map(lane.put, parts))[0].tolist() == [3, 5, 7]
+
+
+def test_a_compiled_program_keeps_nothing_of_its_tracing(empty_cache):
+    constant, (lane,) = np.arange(1000, dtype=np.float32), Lanes(1).each
+    alive = weakref.ref(constant)
+    run = Program(partial(jnp.add, constant), (np.zeros(1000, "f"),), "add", {}).loaded(lane.device)
+    del constant
+    gc.collect()
+    assert alive() is None and run(lane.put(np.ones(1000, "f")))[0][-1] == 1000

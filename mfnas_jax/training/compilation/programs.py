@@ -82,9 +82,18 @@ class Program:
                 compiled = lowered.compile(options)
                 shutil.rmtree(timings, ignore_errors=True)  # they were the cause
         executable = compiled.runtime_executable()
+        _forget_lowerings()
         with suppress(jax.errors.JaxRuntimeError):
             cache.write(path, device.client.serialize_executable(executable))
         return executable
+
+
+def _forget_lowerings() -> None:
+    """Under `keep_unused`, one of JAX's caches holds its own keys, and so every old program."""
+    with suppress(ImportError, AttributeError):  # it is not part of JAX's public interface
+        from jax._src.interpreters import pxla
+
+        pxla._dce_jaxpr.cache_clear()
 
 
 def _execute(executable: Any, *leaves: Array) -> list[Array]:

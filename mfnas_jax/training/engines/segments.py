@@ -43,7 +43,7 @@ def compiled(order: Order, lane: Lane) -> Runnable:
 
 
 def cut(chain: Chain) -> list[Chain]:
-    """A chain's segments. An activation joins the layer after it, a scaling the one before.
+    """A chain's segments. An activation joins the layer after it, a dropped path the one before.
 
     BatchNorm and branches always begin a segment, since the groups of a batch may meet there.
     """
@@ -51,8 +51,7 @@ def cut(chain: Chain) -> list[Chain]:
     for layer in chain:
         last = segments[-1] if segments else (None,)
         activated = isinstance(last[-1], layers.Relu | layers.HardSwish) and not meets(layer)
-        gated = isinstance(layer, layers.Gate) and not meets(last[0])
-        if segments and (activated or gated or isinstance(layer, layers.DropPath)):
+        if segments and (activated or isinstance(layer, layers.DropPath)):
             segments[-1] += (layer,)
         else:
             segments.append((layer,))

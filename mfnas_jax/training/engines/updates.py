@@ -20,7 +20,9 @@ def update_program(task: Task, lane: Lane) -> Update:
         return task.descend(TrainState(params, None, momentum), grads, None, rate)[::2]
 
     vector = jax.ShapeDtypeStruct((task.layout.size("params"),), np.float32)
-    identity = "update", task.identity(), lane.threads
+    whole = task.identity()  # of which SGD sees only the size, so that candidates share it
+    seen = (whole.recipe, vector.shape) if task.recipe.optimizer == "sgd" else whole
+    identity = "update", seen, lane.threads
     program = Program(descend, (*[vector] * 3, np.float32(0)), identity, cpu.COMPILER_OPTIONS)
     run = program.loaded(lane.device)
 
