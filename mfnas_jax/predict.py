@@ -19,7 +19,7 @@ from mfnas_jax.training.model import Model
 class PredictConfig:
     """Classify images with a trained model."""
 
-    model: str = setting(MISSING, "the folder that `train` wrote")
+    model: str = setting(MISSING, "the folder that `auto` or `train` wrote")
     images: tuple[str, ...] = setting(MISSING, "image files, and folders to look through")
     top: Count = setting(1, "classes to show for each image")
     csv: str | None = setting(None, "write every class's probability to this file instead")

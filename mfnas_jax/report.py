@@ -17,7 +17,7 @@ from mfnas_jax.runs.stored import read_search
 class ReportConfig:
     """Write one self-contained HTML page about a run. A search may still be running."""
 
-    run: str = setting(MISSING, "the folder of a search, a training or a comparison")
+    run: str = setting(MISSING, "the folder that `auto`, `search`, `train` or `compare` wrote")
     out: str | None = setting(None, "the .html file to write (default: report.html in that folder)")
     csv: str | None = setting(None, "also write a search's trials to this .csv file")
 

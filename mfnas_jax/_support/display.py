@@ -82,8 +82,9 @@ def time_unit(seconds: float) -> tuple[str, int]:
 def duration(seconds: float) -> str:
     """A time as people say it.
 
-    >>> duration(45), duration(7200 * 4)
-    ('45 s', '8.0 h')
+    >>> duration(0.04), duration(45), duration(7200 * 4)
+    ('0.04 s', '45 s', '8.0 h')
     """
     unit, length = time_unit(seconds)
-    return f"{seconds / length:.{0 if unit == 's' and seconds >= 10 else 1}f} {unit}"
+    digits = 2 if 0 < seconds < 0.1 else int(unit != "s" or seconds < 10)
+    return f"{seconds / length:.{digits}f} {unit}"

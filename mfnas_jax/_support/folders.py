@@ -6,7 +6,6 @@ import io
 import json
 import os
 import time
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from filelock import FileLock, Timeout
 
 from mfnas_jax._support.versions import versions
@@ -69,8 +67,12 @@ class _CompareResult(msgspec.Struct):
     seeds: int
 
 
-_RESULTS = {"search": _SearchResult, "train": _TrainResult, "compare": _CompareResult}
-_RESULTS["auto"] = _AutoResult
+_RESULTS = {
+    "search": _SearchResult,
+    "train": _TrainResult,
+    "auto": _AutoResult,
+    "compare": _CompareResult,
+}
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -86,22 +88,6 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     text = json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
-
-
-def write_array(path: Path, values: np.ndarray) -> None:
-    content = io.BytesIO()
-    np.savez(content, values=values)  # a zip file, for its checksum
-    write_bytes(path, content.getvalue())
-
-
-def read_array(path: Path) -> np.ndarray:
-    try:
-        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
-            return file["values"]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} is damaged ({error}); the run's own command writes it again"
-        ) from None
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from mfnas_jax._support import folders
 from mfnas_jax._support.display import Say
+from mfnas_jax._support.npz import write_array
 from mfnas_jax.auto.problem import Problem, design_of
 from mfnas_jax.auto.progress import Progress
 from mfnas_jax.auto.search import finalist_name
@@ -44,7 +45,7 @@ def _errors(test: Split, logits: np.ndarray, folder: Path) -> dict[str, Any]:
     wrong = np.flatnonzero(answers != test.labels)
     worst = wrong[np.argsort(-chances[wrong])][:_MISTAKES]
     if len(worst):
-        folders.write_array(folder / folders.MISTAKES, next(test.batches(worst[None])))
+        write_array(folder / folders.MISTAKES, next(test.batches(worst[None])))
     return {
         "confusion": np.column_stack([pairs, counts]).tolist(),
         "mistakes": [

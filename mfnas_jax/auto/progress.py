@@ -1,15 +1,13 @@
 """How far a run has come: its clock, its decisions and its weights, kept so that it resumes."""
 
-import io
 import threading
 import time
-import zipfile
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from mfnas_jax._support import folders
+from mfnas_jax._support.npz import FAULTS, open_npz, write_npz
 from mfnas_jax.auto.problem import Marks
 from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.training.model import Model
@@ -123,23 +121,21 @@ class Progress:
                 self.save()
 
     def keep(self, name: str, snapshot: Snapshot) -> None:
-        content = io.BytesIO()
         arrays = {**snapshot._asdict(), **snapshot.state._asdict(), "format": folders.FORMAT}
         del arrays["state"]
-        np.savez(content, **arrays)
         with self.lock:
-            folders.write_bytes(self._checkpoints / f"{name}.npz", content.getvalue())
+            write_npz(self._checkpoints / f"{name}.npz", arrays)
             self.save()
 
     def kept(self, name: str) -> Snapshot | None:
         if not (path := self._checkpoints / f"{name}.npz").exists():
             return None
         try:
-            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+            with open_npz(path) as file:
                 state = TrainState(*(file[part] for part in TrainState._fields))
                 losses = tuple(file["losses"].tolist())
                 return Snapshot(state, float(file["share"]), float(file["epochs"]), losses)
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        except FAULTS as error:
             raise InputError(
                 f"{path} is damaged; delete it to train that network again ({one_line(error)})"
             ) from None

@@ -34,7 +34,7 @@ def _labelled(config: CompareConfig, own: Objects, on_images: bool) -> dict[str,
                 raise InputError("list each strategy once")
             labelled[f"{label} {number}" if label in labelled else label] = entry
     if not labelled:
-        raise InputError("list each strategy once")
+        raise InputError("list at least one strategy")
     return labelled
 
 

@@ -1,7 +1,5 @@
 """Files that hold a whole data set as arrays: a `.npz`, and ImageNet16's batches."""
 
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mfnas_jax._support.npz import FAULTS, open_npz
 from mfnas_jax._support.pickles import load_plain_data
 from mfnas_jax.errors import InputError
 
@@ -36,9 +35,9 @@ class Lazy(Mapping[str, Any]):
 def read_npz(path: Path) -> Lazy:
     def read(key: str | None) -> Any:
         try:
-            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+            with open_npz(path) as file:
                 return file.files if key is None else file[key]
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, *FAULTS) as error:
             if "allow_pickle" in str(error):
                 raise InputError(
                     f"{key} in {path} holds Python objects, which are unsafe to load; "

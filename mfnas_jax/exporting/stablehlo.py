@@ -12,7 +12,7 @@ from mfnas_jax.models.network import Network, to_variables
 from mfnas_jax.training.model import Model
 
 STABLEHLO_VERSION = "1.13.0"
-"""One that the oldest supported JAX reads. JAX's own choice is only four weeks behind itself."""
+"""One that JAX 0.10 reads. JAX's own choice is only four weeks behind itself."""
 
 
 def to_stablehlo(model: Model) -> bytes:

@@ -5,6 +5,11 @@ import io
 from matplotlib.figure import Figure
 
 
+def as_text(name: str) -> str:
+    """A user's name for a label, in which a dollar sign would start a formula."""
+    return name.replace("$", r"\$")
+
+
 class Picture(Figure):
     """It shows itself in a notebook without `pyplot`, so no window opens and nothing is kept."""
 

@@ -15,7 +15,7 @@ from mfnas_jax import flow
 from mfnas_jax._support.hardware import off_the_gpus
 from mfnas_jax.errors import InputError
 from mfnas_jax.models.blueprints import OPERATIONS, Wiring, wirings_of
-from mfnas_jax.plots.canvas import Picture
+from mfnas_jax.plots.canvas import Picture, as_text
 from mfnas_jax.plots.choices import choice, option_capacities
 from mfnas_jax.spaces import NONE, CellSpace, Choice, Genotype, Space, parse_genotype
 
@@ -144,7 +144,7 @@ def capacity_rounds(space: Space, capacities: Sequence[ArrayLike]) -> Picture:
     """The capacity matrix after each round. Grey was never tried; a dot marks a row's widest."""
     values = _checked(space, capacities, 4)[..., space.real_ops]
     kinds = [""] if space.num_cells == 1 else ["normal ", "reduce "]
-    names = [name.replace("->", "\N{RIGHTWARDS ARROW}").replace("$", r"\$") for name in space.names]
+    names = [as_text(name.replace("->", "\N{RIGHTWARDS ARROW}")) for name in space.names]
     rows = [kind + name for kind in kinds for name in names]
     ops, (low, high) = [space.ops[op] for op in space.real_ops], _span(values)
     picture = Picture(2.2 + len(values) * (0.3 * min(len(ops), 20) + 0.3), 1.5 + 0.22 * len(rows))

@@ -8,15 +8,14 @@ import numpy as np
 from matplotlib.ticker import EngFormatter
 
 from mfnas_jax._support.display import printable
-from mfnas_jax.plots.canvas import Picture
+from mfnas_jax.plots.canvas import Picture, as_text
 
 _MOST_CLASSES, _COLUMNS, _LONGEST_NAME = 20, 6, 16
 
 
 def _label(name: str) -> str:
-    """A dollar sign would start a formula."""
     short = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
-    return printable(short).replace("$", r"\$")
+    return as_text(printable(short))
 
 
 def confusion_matrix(entries: Sequence[Sequence[int]], names: Sequence[str]) -> Picture:

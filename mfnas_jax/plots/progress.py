@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mfnas_jax._support.display import time_unit
 from mfnas_jax.errors import InputError, unknown
-from mfnas_jax.plots.canvas import Picture
+from mfnas_jax.plots.canvas import Picture, as_text
 from mfnas_jax.runs.results import Result, Trial, leader
 
 Cost = Literal["trials", "seconds", "elapsed"]
@@ -79,7 +79,7 @@ def best_so_far(results: Result | Mapping[str, Result], cost: Cost | None = None
         scores = [scale * trial.reward for trial in trials]
         axes.plot(spent / length, scores, ".", color=lines[-1].get_color(), alpha=0.3)
     _zoom(axes, [abs(scale) * trial.reward for trials, _ in courses for trial in trials], scale)
-    axes.legend(lines, [name.replace("$", r"\$") for name in named], loc=_corner(scale))
+    axes.legend(lines, list(map(as_text, named)), loc=_corner(scale))
     return picture
 
 
@@ -87,7 +87,7 @@ def pareto_front(result: Result, measure: str = "params", *, maximize: bool = Fa
     """A measure against the score. Each length of training has a front, the winner's first."""
     if not result.pareto(measure):
         raise InputError(f"these trials have no known {'size' if measure in _SIZES else measure}")
-    xlabel = _SIZES.get(measure, measure.replace("$", r"\$"))
+    xlabel = _SIZES.get(measure, as_text(measure))
     picture, axes, scale = _score_axes(xlabel, [result])
     sized = [t for t in result.trials if t.status == "ok" and t.measure(measure) is not None]
 
@@ -126,5 +126,5 @@ def learning_curves(curves: Result | Mapping[str, Sequence[float]]) -> Picture:
     axes.set(xlabel="epoch", ylabel="training loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(alpha=0.3)
-    axes.legend(lines, [name.replace("$", r"\$") for name in named])
+    axes.legend(lines, list(map(as_text, named)))
     return picture

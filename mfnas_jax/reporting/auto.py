@@ -6,6 +6,7 @@ from typing import Any
 
 from mfnas_jax._support import folders
 from mfnas_jax._support.display import duration, percent
+from mfnas_jax._support.npz import read_array
 from mfnas_jax.plots import learning_curves
 from mfnas_jax.plots.canvas import Picture
 from mfnas_jax.plots.models import accuracy_against_size, confusion_matrix, worst_mistakes
@@ -74,7 +75,7 @@ def pictures(folder: Path, result: Mapping[str, Any]) -> dict[str, Picture]:
         score = test[result["metric"].replace("-", "_")]
         groups["this model, on the test images"] = [{**result, "score": score}]
     if result.get("mistakes") and (path := folder / folders.MISTAKES).exists():
-        images = folders.read_array(path)
+        images = read_array(path)
         drawn["The worst mistakes"] = worst_mistakes(images, result["mistakes"], names)
     if result["trials"]:
         playoff, default = result["playoff"], result["plan"]["default"]

@@ -12,7 +12,7 @@ from mfnas_jax._support import folders
 from mfnas_jax.comparison.on_tables import TableEntry
 from mfnas_jax.comparison.results import Comparison
 from mfnas_jax.comparison.statistics import Spread
-from mfnas_jax.plots.canvas import Picture
+from mfnas_jax.plots.canvas import Picture, as_text
 
 
 def _curve(entry: TableEntry) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +40,7 @@ def _draw_regret(axes: Axes, entries: Sequence[TableEntry]) -> None:
     title = f"{first.table}: mean of {len(first.regrets):,} seeds, with 95% intervals"
     axes.set_title(title, parse_math=False)
     axes.grid(alpha=0.3)
-    axes.legend(lines, [entry.strategy.replace("$", r"\$") for entry in entries])
+    axes.legend(lines, [as_text(entry.strategy) for entry in entries])
 
 
 def plot_regret(comparison: Comparison[TableEntry]) -> Picture:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mfnas_jax._support import folders
 from mfnas_jax._support.display import Say
+from mfnas_jax._support.npz import write_array
 from mfnas_jax.errors import SearchError, TimeUp
 from mfnas_jax.evaluators.base import Deriver, RunContext
 from mfnas_jax.evaluators.lookup import TableEvaluator
@@ -34,7 +35,7 @@ def execute(plan: Plan, folder: Path | None, watch: Watch, say: Say) -> Result:
         nullcontext(folder) if folder else tempfile.TemporaryDirectory() as home,
     ):
         if folder and plan.searched is not None:
-            folders.write_array(folder / folders.SEARCHED, plan.searched)
+            write_array(folder / folders.SEARCHED, plan.searched)
         journal = Journal(search.space, search.direction, folder and folder / folders.JOURNAL)
         spent, resumed = _spent(journal, folder), len(journal.trials)
         deadline = config.max_seconds or config.budget_seconds

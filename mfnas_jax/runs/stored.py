@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from mfnas_jax._support import folders
+from mfnas_jax._support.npz import read_array
 from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.runs.journal import read_journal
 from mfnas_jax.runs.results import Best, Result, TableRank, Trial, leader
@@ -22,7 +23,7 @@ def traits(strategy: Strategy) -> dict[str, Any]:
 def read_searched(folder: Path) -> np.ndarray | None:
     """The fingerprints of the images that a search has learned from, if the folder has them."""
     path = folder / folders.SEARCHED
-    return folders.read_array(path) if path.exists() else None
+    return read_array(path) if path.exists() else None
 
 
 def read_search(folder: Path) -> tuple[dict[str, Any], list[Trial], Result | None]:

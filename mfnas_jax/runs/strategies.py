@@ -83,8 +83,6 @@ class Strategy:
         available: int,
         held: Sequence[int] | None = None,
     ) -> Schedule:
-        if not available:
-            raise InputError("no network of the space is within the limits")
         inputs = ScheduleInputs(config, epochs, available, held, self.whole_rounds, self.epsilons)
         rounds = tuple((self.schedule or paper_schedule)(inputs))
         if not rounds or any(min(this.trials, this.at_once, this.lag) < 1 for this in rounds):

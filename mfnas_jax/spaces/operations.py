@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mfnas_jax.errors import InputError, one_line
-from mfnas_jax.models.blueprints import OPERATIONS, Operation
+from mfnas_jax.models.blueprints import Operation
 from mfnas_jax.models.layers import Layer
 from mfnas_jax.models.layout import chain_shape
 
@@ -13,7 +13,6 @@ type _Op = str | Operation | Mapping[str, Operation]
 type Ops = Iterable[_Op] | Iterable[Iterable[_Op]]
 """One list for all edges, or one for each. A function goes by its name, or by its key."""
 
-_BUILT_IN = dict(OPERATIONS)
 _WIDTH = 16
 
 
@@ -31,8 +30,6 @@ def read_ops(
             for name, layers in op.items() if isinstance(op, Mapping) else [(op, None)]:
                 if isinstance(name, str) and name.startswith("<"):
                     raise InputError("an operation needs a name: give it as {'name': function}")
-                if isinstance(name, str) and OPERATIONS.get(name) is not _BUILT_IN.get(name):
-                    layers = layers or OPERATIONS[name]  # added at run time, unknown to workers
                 if layers and own.setdefault(name, layers) is not layers:
                     raise InputError(f"two operations are named {name!r}")
                 found.append(name)

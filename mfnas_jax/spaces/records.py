@@ -47,7 +47,7 @@ def missing_code(title: str) -> InputError:
     )
 
 
-def from_record(record: Mapping[str, Any], operations: Operations = ()) -> Space:
+def from_record(record: Mapping[str, Any]) -> Space:
     """The inverse of `Space.record`, as far as that needs none of the user's code."""
     if record["space"] == DeviceSpace.name and not record.get("space_class"):
         return DeviceSpace()
@@ -57,7 +57,6 @@ def from_record(record: Mapping[str, Any], operations: Operations = ()) -> Space
         tuple(record["ops"]),
         record["nodes"],
         edge_ops=_hashable(record.get("edge_ops")),
-        operations=tuple(operations),
     )
 
 

@@ -1,15 +1,14 @@
 """The compact table of learning curves: a `.npz` file that `import_table` writes."""
 
-import io
 import math
 import os
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
-from mfnas_jax._support.folders import FORMAT, write_bytes
+from mfnas_jax._support.folders import FORMAT
+from mfnas_jax._support.npz import FAULTS, open_npz, write_npz
 from mfnas_jax._support.sheet import MAX_SCORES
 from mfnas_jax.errors import InputError, one_line
 from mfnas_jax.spaces import CellSpace, nb201
@@ -20,17 +19,9 @@ _SCORES = ("valid_accuracy", "test_accuracy", "train_seconds")
 
 
 def write_curves(table: Table, path: Path) -> None:
-    content = io.BytesIO()
-    np.savez_compressed(
-        content,
-        format=FORMAT,
-        genotype=np.array([str(table.space.decode(arch)) for arch in table.archs], "S"),
-        epochs=np.array(table.epochs),
-        classes=table.classes,
-        image_size=table.image_size,
-        **{name: getattr(table, name) for name in _SCORES},
-    )
-    write_bytes(path, content.getvalue())
+    arrays = {name: getattr(table, name) for name in ("epochs", "classes", "image_size", *_SCORES)}
+    cells = np.array([str(table.space.decode(arch)) for arch in table.archs], "S")
+    write_npz(path, {"format": FORMAT, "genotype": cells, **arrays}, compressed=True)
 
 
 def _check_size(archive: zipfile.ZipFile) -> None:
@@ -49,8 +40,9 @@ def read_curves(path: str | os.PathLike[str], space: CellSpace | None = None) ->
     """Read an imported table. Cells with an operation left out of `space` are dropped."""
     space, path = space or nb201(), Path(path)
     try:
-        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
-            _check_size(zipfile.ZipFile(raw))
+        with open_npz(path) as file:
+            assert file.zip
+            _check_size(file.zip)
             stored = dict(file)
         if stored["format"] > FORMAT:
             raise ValueError("it was written by a newer mfnas-jax")
@@ -60,15 +52,7 @@ def read_curves(path: str | os.PathLike[str], space: CellSpace | None = None) ->
         valid, test, seconds = (stored[name][inside] for name in _SCORES)
         epochs = tuple(stored["epochs"].tolist())
         classes, side = int(stored["classes"]), int(stored["image_size"])
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        IndexError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (OSError, *FAULTS) as error:
         raise InputError(f"cannot read {path} as an imported table: {one_line(error)}") from None
     return Table(
         path.name, space, archs[inside], epochs, valid, test, seconds, {}, classes, side, True

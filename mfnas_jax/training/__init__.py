@@ -1,1 +1,1 @@
-"""Training: the step, its two engines, checkpoints, and the trained model."""
+"""Training: the step, its engines, checkpoints, and the trained model."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from mfnas_jax._support import folders
 from mfnas_jax._support.display import Say
+from mfnas_jax._support.npz import write_array
 from mfnas_jax.data.datasets import Dataset
 from mfnas_jax.data.sources import keys_of
 from mfnas_jax.data.splits import Split
@@ -109,7 +110,7 @@ def train_model(training: Training, folder: Path, say: Say) -> Model | None:
             if hosts.is_first:
                 stack.enter_context(folders.claim(folder, identity, notes))
                 if len(training.searched):  # for a training that takes its cell from this one
-                    folders.write_array(folder / folders.SEARCHED, training.searched)
+                    write_array(folder / folders.SEARCHED, training.searched)
         if not hosts.from_first((folder / folders.MODEL).exists()):
             say(f"Training {identity['params']:,} parameters on {dataset.catalog.name}")
             counts = {"train": len(training.train), "test": len(training.test or ())}

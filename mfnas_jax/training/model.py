@@ -1,10 +1,7 @@
 """A trained classifier: its weights, its preprocessing and its class names."""
 
-import io
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +11,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from mfnas_jax._support.folders import FORMAT, MODEL, write_bytes
+from mfnas_jax._support.folders import FORMAT, MODEL
+from mfnas_jax._support.npz import FAULTS, open_npz, write_npz
 from mfnas_jax.data.arrays import as_images, channels_last
 from mfnas_jax.data.format1 import TopByte
 from mfnas_jax.data.scales import Scale
@@ -143,8 +141,6 @@ class Model:
         about = {"format": FORMAT, **msgspec.to_builtins(self.description)}
         about["layers"] = cells_to_json(self.network)
         arrays = self.weights | ({} if self.learned is None else {"learned": self.learned})
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, description=json.dumps(about), **arrays)
         path = Path(folder, MODEL).expanduser()
         if path.exists():
             try:
@@ -154,7 +150,7 @@ class Model:
                     f"{path} is not a model of mfnas-jax; choose another folder"
                 ) from None
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(path, content.getvalue())
+        write_npz(path, {"description": json.dumps(about), **arrays})
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -163,7 +159,7 @@ class Model:
         if not path.exists():
             raise InputError(f"{folder} holds no trained model; `auto` or `train` makes one")
         try:
-            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+            with open_npz(path) as file:
                 weights = dict(file)
             about = json.loads(str(weights.pop("description")))
             if about["format"] > FORMAT:
@@ -176,16 +172,7 @@ class Model:
             model = cls(description, weights, network, weights.pop("learned", None))
             if {p: w.shape for p, w in weights.items()} != model._shapes():
                 raise ValueError("its weights do not fit its network")
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            ArithmeticError,
-            EOFError,
-            zipfile.BadZipFile,
-            zlib.error,
-            msgspec.ValidationError,
-        ) as error:
+        except (*FAULTS, TypeError, ArithmeticError, msgspec.ValidationError) as error:
             raise InputError(f"cannot read the model {path}: {one_line(error)}") from None
         return model
 

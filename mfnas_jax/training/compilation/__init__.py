@@ -1,1 +1,1 @@
-"""Compiling for an NVIDIA card: with which options, whether to trust them, and only once."""
+"""Compiling programs: with which options, whether to trust them, and only once."""
