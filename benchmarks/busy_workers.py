@@ -21,6 +21,7 @@ SEARCHES = (
     {"strategy": "mfnas-bayes", "budget_epochs": 600, "epochs": (12, 200)},
     {"strategy": "mfnas-bayes", "budget_epochs": 600},
     {"strategy": "asha", "budget_epochs": 600},
+    {"strategy": "mfnas", "parallel": WORKERS},
     {"strategy": "mfnas"},
 )
 

@@ -3,8 +3,8 @@
 FOLDER has NAS-Bench-201's seed means at 12 and 200 epochs as table files: `cifar10_latency.csv.gz`
 (with the columns `edgegpu_latency` and `raspi4_latency`), `cifar100.csv.gz` and
 `imagenet16-120.csv.gz`. Parts: `unlimited`, `limits`, `held-out` (the limits on the other two
-tables), `parallel`, `baselines`, `misleading`, `front`, `optuna` and `syne-tune` (which needs
-`pip install syne-tune huggingface_hub`).
+tables), `other-limits`, `all-short`, `parallel`, `baselines`, `misleading`, `front`, `optuna` and
+`syne-tune` (which needs `pip install syne-tune huggingface_hub`).
 Regret is in points of validation accuracy after 200 epochs. `SEEDS` sets the number of searches.
 """
 
@@ -49,6 +49,11 @@ def six_limits(table: mf.tables.Table) -> list[dict[str, float]]:
     return sizes + [{name: float(np.median(table.sizes[name]))} for name in LATENCIES]
 
 
+def other_limits(table: mf.tables.Table) -> list[dict[str, float]]:
+    shares = 0.2, 0.35, 0.65, 0.8
+    return [{n: float(np.quantile(table.sizes[n], share))} for n in LATENCIES for share in shares]
+
+
 def plan_of(table, strategy, limits=None, **settings):
     own = Objects(table=table, strategy=strategy, limits=limits)
     return plan_search(search_of(SearchConfig(**settings), own))
@@ -85,14 +90,28 @@ def unlimited() -> None:
             print(epochs, strategy, "test:", *map(mean_and_interval, tests), sep="  ", flush=True)
 
 
-def under_limits(names, strategies, **settings) -> None:
+def under_limits(names, strategies, limits=six_limits, **settings) -> None:
     for table in map(table_of, names):
         for strategy in strategies:
-            each = np.array(
-                [outcomes(table, strategy, x, **settings)[0] for x in six_limits(table)]
-            )
+            each = np.array([outcomes(table, strategy, x, **settings)[0] for x in limits(table)])
             mean, free = mean_and_interval(each.mean(axis=0), 3), each.mean(axis=1).round(2)
             print(table.name, strategy, settings or "", "regret:", mean, free, flush=True)
+
+
+def all_short_scores() -> None:
+    """Every cell's short score for free, plus a size term. Its weight is the best on CIFAR-10."""
+    weights, regrets = np.append(0, np.geomspace(0.001, 1, 31))[:, None], {}
+    for table in map(table_of, NAMES):
+        each = []
+        for limit in six_limits(table):
+            rows = table.rows(plan_of(table, "random", limit, budget=1).domain.archs)
+            short, final = table.valid_accuracy[rows].T
+            picks = (short + weights * np.log(table.sizes["params"][rows])).argmax(axis=1)
+            each.append(100 * (final.max() - final[picks]))
+        regrets[table.name] = np.mean(each, axis=0)
+    chosen = next(iter(regrets.values())).argmin()
+    for name, own in regrets.items():
+        print(f"{name} regret: {own[chosen]:.2f}; with a weight of its own, {own.min():.2f}")
 
 
 def misleading() -> None:
@@ -137,6 +156,10 @@ PARTS = {
     "unlimited": unlimited,
     "limits": partial(under_limits, NAMES[:1], ["mfnas-bayes", "largest-first"]),
     "held-out": partial(under_limits, NAMES[1:], ["mfnas-bayes", "largest-first"]),
+    "other-limits": partial(
+        under_limits, NAMES[:1], ["mfnas-bayes", "largest-first"], other_limits
+    ),
+    "all-short": all_short_scores,
     "parallel": partial(under_limits, NAMES[:1], ["mfnas-bayes"], parallel=4),
     "baselines": partial(under_limits, NAMES[:1], ["random", "asha", "hyperband", "bananas"]),
     "misleading": misleading,

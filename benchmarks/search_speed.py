@@ -1,14 +1,14 @@
 """A whole search by training, beside the same trainings in PyTorch. Uses a GPU if there is one.
 
-    python benchmarks/search_speed.py --space darts --candidates 65 --images 192 --epochs 1
+    python benchmarks/search_speed.py --space darts --candidates 65 --images 640 --epochs 1
 
-Both sides start cold in a process of their own, train the same random cells on synthetic images,
-save a checkpoint each epoch and validate each cell. PyTorch is spared the augmentation.
-Each side runs once as one process, and once as a process for each core or GPU.
+Both sides start cold, with a process for each core or GPU, and take turns of two seconds. They
+train the same random cells on synthetic images, save a checkpoint each epoch and validate each
+cell. PyTorch is spared the augmentation. `--memory` instead compares the peak memory of the search,
+in one process, with that of its largest candidate alone.
 """
 
 import argparse
-import json
 import os
 import resource
 import subprocess
@@ -19,6 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from turns import in_turns
 
 
 def synthetic(args, seed=0):
@@ -27,82 +28,65 @@ def synthetic(args, seed=0):
     return generator.integers(256, size=shape, dtype=np.uint8), np.arange(args.images) % 10
 
 
-def peak_gb() -> float:
+def cells(args) -> list[str]:
+    return Path(args.scratch, "cells").read_text().splitlines()
+
+
+def ours(args) -> float:
+    """Returns the peak memory in GB."""
+    import mfnas_jax as mf
+
+    data, given = {}, cells(args)
+    for seed, split in enumerate(("train", "valid", "test")):
+        data[f"{split}_x"], data[f"{split}_y"] = synthetic(args, seed)
+    settings = {"candidates": len(given), "epochs": args.epochs, "batch_size": args.batch}
+    settings |= {"start": given, "workers": 1 if args.memory else None, "verbose": False}
+    trials = mf.run_search(args.space, data=data, strategy="random", **settings).trials
+    assert [str(trial.genotype) for trial in trials if trial.status == "ok"] == given
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def ours_with_workers(args, workers=None):
-    import mfnas_jax as mf
-
-    data = {}
-    for seed, split in enumerate(("train", "valid", "test")):
-        data[f"{split}_x"], data[f"{split}_y"] = synthetic(args, seed)
-    settings = {"candidates": args.candidates, "epochs": args.epochs, "batch_size": args.batch}
-    settings |= {"seed": args.seed, "workers": workers, "verbose": False}
-    result = mf.run_search(args.space, data=data, strategy="random", **settings)
-    assert all(trial.status == "ok" for trial in result.trials)
-    Path(args.scratch, "cells").write_text("\n".join(str(t.genotype) for t in result.trials))
-    return {"trials at a time": sum(t.seconds for t in result.trials) / result.elapsed}
-
-
-def ours(args) -> dict:
-    from mfnas_jax.evaluators import training
-
-    marks = []  # for each candidate: its first step's start, its last step's end, the peak memory
-
-    def timed(*arguments, train=training.train):
-        *rest, on_step = arguments
-        times = []
-        result = train(*rest, lambda *news: (times.append(time.perf_counter()), on_step(*news)))
-        marks.append((times[0], times[-2], peak_gb()))
-        return result
-
-    training.train = timed
-    ours_with_workers(args, workers=1)
-    first, last, peaks = np.array(marks).T
-    waits = first[1:] - last[:-1]
-    return {
-        "wait between candidates, validation included (median s)": np.median(waits),
-        "longest wait (s)": waits.max(),
-        "peak memory after 5 candidates (GB)": peaks[:5].max(),
-        "peak memory (GB)": peaks.max(),
-    }
-
-
-def pytorch_with_workers(args) -> dict:
+def pytorch(args) -> float:
+    """Returns the seconds that importing this project took, which do not count."""
+    start = time.perf_counter()
     from mfnas_jax._support.hardware import usable_cores
     from mfnas_jax.execution.placement import share_resources, visible_gpus
 
+    importing = time.perf_counter() - start
     processes = [
         subprocess.Popen(
-            [sys.executable, *sys.argv, "--worker", "pytorch"],
+            [sys.executable, *sys.argv, "--job", pytorch_worker.__name__],
             env=os.environ | dict(place.environment),
             preexec_fn=lambda place=place: os.sched_setaffinity(0, place.cores),
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
         )
         for place in share_resources(len(visible_gpus() or usable_cores()))
     ]
-    assert not any([process.wait() for process in processes])  # noqa: C419
-    return {}
+    return importing + min(float(process.communicate()[0]) for process in processes)
 
 
-def pytorch(args) -> dict:
-    import pytorch_reference as reference
+def pytorch_worker(args) -> float:
+    import torch
 
+    start = time.perf_counter()
     from mfnas_jax.models.blueprints import Skeleton
     from mfnas_jax.spaces import parse_genotype
     from mfnas_jax.spaces.records import SPACES
     from mfnas_jax.training.allocator import keep_freed_memory
     from mfnas_jax.training.recipes import RECIPES
 
+    importing = time.perf_counter() - start
+    import pytorch_reference as reference
+
     keep_freed_memory(huge_pages=False)  # they make PyTorch no faster
+    torch.manual_seed(0)
     data = synthetic(args)
     recipe = replace(RECIPES["nb201" if args.space == "nb201" else "search"], batch_size=args.batch)
     size = SPACES[args.space]().defaults.search_size
     skeleton = Skeleton(*size, image_shape=data[0].shape[1:])
     mode = "compiled" if args.compile else "eager"
-    for number, line in enumerate(Path(args.scratch, "cells").read_text().splitlines()):
-        saved = Path(args.scratch, f"saved{os.getppid()}-{number}")
+    for number, line in enumerate(cells(args)):
+        saved = Path(args.scratch, f"saved{number}")
         try:
             saved.touch(exist_ok=False)
         except FileExistsError:  # another process has taken this cell
@@ -110,49 +94,61 @@ def pytorch(args) -> dict:
         reference.trial(
             parse_genotype(line), skeleton, recipe, data, data, args.epochs, saved, mode
         )
-    return {"peak memory (GB)": peak_gb()}
+    return importing
 
 
-SIDES = {side.__name__: side for side in (ours, ours_with_workers, pytorch, pytorch_with_workers)}
+def run(args, genotypes, *jobs) -> list[tuple[float, float]]:
+    """Each job's seconds, and what it returned."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "cells").write_text("\n".join(map(str, genotypes)))
+        commands = ([*sys.argv, "--scratch", scratch, "--job", job.__name__] for job in jobs)
+        done = in_turns(*commands, cache=Path(scratch))
+    return [(seconds, float(printed.split()[-1])) for seconds, printed in done]
+
+
+def largest(args, genotypes):
+    from mfnas_jax.models.blueprints import Skeleton, blueprint
+    from mfnas_jax.models.layout import network_layout
+    from mfnas_jax.spaces.records import SPACES
+    from mfnas_jax.training.engines.dataflow import build_program, step_bytes
+
+    def need(genotype) -> int:
+        network = blueprint(genotype, Skeleton(*SPACES[args.space]().defaults.search_size))
+        return step_bytes(build_program(network, network_layout(network)), args.batch)
+
+    return max(genotypes, key=need)
+
+
+def main(args) -> None:
+    from common import machine, random_genotypes
+
+    genotypes = random_genotypes(args.space, args.candidates, args.seed)
+    print(machine())
+    print(f"{args.space}: {len(genotypes)} candidates, {args.epochs} x {args.images} images")
+    if args.memory:
+        chosen = genotypes, [largest(args, genotypes)]
+        whole, alone = (run(args, some, ours)[0][1] for some in chosen)
+        print(f"  {whole:.2f} GB, the largest alone {alone:.2f} GB: {whole / alone:.2f} times")
+    else:
+        (mine, _), (theirs, importing) = run(args, genotypes, ours, pytorch)
+        theirs -= importing
+        print(f"  {mine:.0f} s, PyTorch {theirs:.0f} s: {theirs / mine:.2f}x")
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--space", default="nb201")
-    for name, default in {
-        "seed": 0,
-        "candidates": 65,
-        "images": 192,
-        "epochs": 1,
-        "batch": 64,
-        "side": 32,
-    }.items():
+    sizes = {"seed": 0, "candidates": 65, "images": 640, "epochs": 1, "batch": 64, "side": 32}
+    for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--compile", action="store_true", help="run PyTorch under torch.compile")
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="ours first")
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--memory", action="store_true", help="compare memory, not time")
+    parser.add_argument("--job", help=argparse.SUPPRESS)
     parser.add_argument("--scratch", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.worker:
-        print(json.dumps(SIDES[args.worker](args)))
-        sys.exit()
-    print(
-        f"{args.space}: {args.candidates} candidates, {args.epochs} epochs of {args.images} images"
-    )
-    seconds = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in args.sides:
-            start = time.perf_counter()
-            command = [sys.executable, *sys.argv, "--worker", name, "--scratch", scratch]
-            empty = os.environ | {"MFNAS_CACHE": tempfile.mkdtemp(dir=scratch)}
-            figures = json.loads(subprocess.check_output(command, env=empty))
-            seconds[name] = time.perf_counter() - start
-            print(
-                f"  {name}: {seconds[name]:.0f} s",
-                *(f"{k}: {v:.2f}" for k, v in figures.items()),
-                sep="; ",
-            )
-    best = min((s for name, s in seconds.items() if "ours" in name))
-    for name in (name for name in seconds if "pytorch" in name):
-        print(f"  the faster of ours: {seconds[name] / best:.2f}x {name}")
+    if args.job:
+        print(globals()[args.job](args))
+    else:
+        main(args)

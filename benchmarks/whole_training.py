@@ -6,24 +6,23 @@ IMAGES.npz has `train_x`, `train_y`, `test_x` and `test_y`. The cells are drawn 
 is the two networks that `auto` starts from, which PyTorch trains as they are exported. PyTorch is
 spared the augmentation, and takes SGD's steps where this project takes Muon's dearer ones.
 Each of our commands starts with an empty cache, and is then begun again to time its first step.
-The two commands take turns of two seconds, so a machine whose speed drifts treats both alike.
+The two commands take turns of two seconds.
 """
 
 import argparse
 import json
 import os
 import runpy
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from turns import in_turns
 
-BATCH, TURN = 64, 2.0
+BATCH = 64
 SIZES = {"nb201": (17, 16, "nb201"), "darts": (8, 16, "search")}
 AUTO_LIMITS = 12_500, 90_000
 
@@ -67,29 +66,7 @@ def first_step(words: list[str]) -> None:
     train.main(words)
 
 
-def in_turns(*commands: list[object], cache: Path) -> list[tuple[float, str]]:
-    """The seconds that each Python command ran for, and what it printed."""
-    env, seconds = os.environ | {"MFNAS_CACHE": str(cache)}, [0.0] * len(commands)
-    logs = [cache / f"log{number}" for number in range(len(commands))]
-    running = {}
-    for number, words in enumerate(commands):
-        with logs[number].open("w") as log:
-            argv = [sys.executable, *map(str, words)]
-            running[number] = subprocess.Popen(argv, env=env, stdout=log, stderr=log)
-        running[number].send_signal(signal.SIGSTOP)
-    while running:
-        for number, process in list(running.items()):
-            start = time.perf_counter()
-            process.send_signal(signal.SIGCONT)
-            try:
-                assert not (status := process.wait(TURN)), (status, logs[number].read_text())
-                del running[number]
-            except subprocess.TimeoutExpired:
-                process.send_signal(signal.SIGSTOP)
-            seconds[number] += time.perf_counter() - start
-    return [(own, log.read_text()) for own, log in zip(seconds, logs, strict=True)]
-
-
+@cache
 def auto_problem(data: str):
     """The images as `auto` sees them, and its default networks for them."""
     from mfnas_jax.auto.config import AutoConfig
