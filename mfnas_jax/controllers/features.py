@@ -90,6 +90,9 @@ def ranked(domain: Domain, name: str, measure: OnHost) -> Feature:
 def log_size(domain: Domain, size: OnHost) -> Feature:
     """The logarithm of a size, standardised over the domain.
 
+    Its unit is at least a doubling. A tight limit leaves sizes that differ little, and those
+    differences are worth no more for that.
+
     Counting a network's parameters is too slow for each pool of a large domain. There the
     logarithm is fitted as a sum over edges, which is close enough to say which is larger.
     """
@@ -99,7 +102,7 @@ def log_size(domain: Domain, size: OnHost) -> Feature:
 
     archs = typical_archs(domain)
     typical = logarithm(archs)
-    centre, spread = typical.mean(), max(typical.std(), 1e-3)
+    centre, spread = typical.mean(), max(typical.std(), np.log(2))
     if scored_whole(domain):
         return exact(domain, lambda archs: (logarithm(archs) - centre) / spread)
     edges, columns = np.arange(archs[0].size), len(domain.space.ops) + 1
