@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mfnas_jax.models.kernels import cpu, gpu, plain, winograd
+from mfnas_jax.models.kernels import cpu, gpu, plain, products, winograd
 from mfnas_jax.models.layers import Conv
 from mfnas_jax.models.layout import output_shape
 from mfnas_jax.training.compilation.programs import Program
@@ -34,6 +34,7 @@ LAYERS = {
     "2x2 stride 2": (lambda k, x, w: k.conv(x, w, 2, 0), (2, 2, C, 5)),
     "3x3": (lambda k, x, w: k.conv(x, w, 1, 1), (3, 3, C, 5)),
     "3x3 stride 2": (lambda k, x, w: k.conv(x, w, 2, 1), (3, 3, C, 5)),
+    "5x5 stride 3": (lambda k, x, w: k.conv(x, w, 3, 2), (5, 5, C, 5)),
     "depthwise": (lambda k, x, w: k.depthwise(x, w, 1, 2, 1), (5, 5, C)),
     "depthwise stride 2": (lambda k, x, w: k.depthwise(x, w, 2, 1, 1), (3, 3, C)),
     "dilated stride 2": (lambda k, x, w: k.depthwise(x, w, 2, 4, 2), (5, 5, C)),
@@ -41,6 +42,7 @@ LAYERS = {
     "max": (lambda k, x, w: k.max_pool(x, 3, 1, (1, 1)), ()),
     "max stride 2": (lambda k, x, w: k.max_pool(x, 3, 2, (1, 1)), ()),
     "avg": (lambda k, x, w: k.avg_pool(x, 3, 1, (1, 1)), ()),
+    "avg stride 2": (lambda k, x, w: k.avg_pool(x, 3, 2, (1, 1)), ()),
     "avg 2x2": (lambda k, x, w: k.avg_pool(x, 2, 2, (0, 1)), ()),
     "norm": (lambda k, x, w: normalise(k, x, *w), (2, C)),
 }
@@ -50,6 +52,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_and_gradients(name, size, monkeypatch):
     monkeypatch.setattr(winograd, "_BANDS_ABOVE", C * 8 * 8 * 3)  # the second size is banded
+    monkeypatch.setattr(products, "_RUN", 8)  # and the first two are cut into blocks
     (layer, weight_shape), generator = LAYERS[name], np.random.default_rng(0)
     x = np.maximum(generator.standard_normal((3, *size, C), np.float32) - 0.5, 0)  # many ties
     w = generator.standard_normal(weight_shape, np.float32)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mfnas_jax.models.kernels import windows, winograd
-from mfnas_jax.models.kernels.plain import window_shares
+from mfnas_jax.models.kernels import patches, pixels, windows, winograd
+from mfnas_jax.models.kernels.products import flat
 from mfnas_jax.models.kernels.windows import Window
 
 AXES = "chwn"
@@ -47,34 +47,15 @@ def _channel_sums(terms: Sequence[Array]) -> list[Array]:
     return lax.reduce(list(terms), zeros, lambda a, b: list(map(jnp.add, a, b)), axes)
 
 
-def _flat(x: Array) -> Array:
-    """[channels, the rest]. A loop that is fused with a reshape finds its indices by division."""
-    return lax.optimization_barrier(x).reshape(len(x), -1)
-
-
 def _by_channel(values: Array) -> Array:
     return values[..., None, None, None]
-
-
-@jax.custom_vjp
-def _mix(x: Array, matrix: Array) -> Array:
-    # A product that is left to turn the matrix itself goes to a slower library.
-    return (lax.optimization_barrier(matrix.T) @ _flat(x)).reshape(-1, *x.shape[1:])
-
-
-def _mix_gradient(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
-    (x, matrix), flat = saved, _flat(g)
-    return (matrix @ flat).reshape(x.shape), winograd.correlate(_flat(x), flat)
-
-
-_mix.defvjp(lambda x, matrix: (_mix(x, matrix), (x, matrix)), _mix_gradient)
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     size, _, channels, features = kernel.shape
     if (size, stride) == (3, 1) and channels >= 8 and min(x.shape[1:3]) >= 3:
         return winograd.conv(x, kernel)
-    y = _mix(_patches(x, Window(size, stride, padding)), kernel.reshape(-1, features))
+    y = patches.conv(x, kernel.reshape(-1, features), Window(size, stride, padding))
     height, width = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
     return y[:, :height, :width]
 
@@ -86,19 +67,6 @@ def concatenate(parts: Sequence[Array]) -> Array:
         joined = lax.dynamic_update_slice_in_dim(joined, part, start, axis=0)
         start += len(part)
     return joined
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _patches(x: Array, window: Window) -> Array:
-    return concatenate(window.taps(x))
-
-
-def _patches_gradient(window: Window, x: Array, g: Array) -> tuple[Array]:
-    views = [view[i * len(x) : (i + 1) * len(x)] for i, view in enumerate(window.back_taps(g))]
-    return (window.spread(views, x.shape),)
-
-
-_patches.defvjp(lambda x, window: (_patches(x, window), x), _patches_gradient)
 
 
 def _weighted(views: Sequence[Array], kernel: Array) -> list[Array]:
@@ -133,19 +101,7 @@ _depthwise.defvjp(lambda x, k, window: (_depthwise(x, k, window), (x, k)), _dept
 
 
 def avg_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:
-    shares = window_shares(x.shape[1], x.shape[2], size, stride, padding[0])
-    return _sum_pool(x, Window(size, stride, padding[0])) * shares[..., None]
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _sum_pool(x: Array, window: Window) -> Array:
-    return reduce(jnp.add, window.taps(x))
-
-
-_sum_pool.defvjp(
-    lambda x, window: (_sum_pool(x, window), x),
-    lambda window, x, g: (window.spread(window.back_taps(g), x.shape),),
-)
+    return pixels.avg_pool(x, Window(size, stride, padding[0]))
 
 
 def max_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:
@@ -160,7 +116,7 @@ def moments(x: Array) -> Array:
     """Each channel's mean, and then each one's variance."""
     # Measuring from one of the values avoids cancellation when the mean dwarfs the spread.
     origin = x[:, x.shape[1] // 2, x.shape[2] // 2, 0]
-    d = _flat(x) - origin[:, None]
+    d = flat(x) - origin[:, None]
     offset, square = _means([d, d * d])
     return jnp.concatenate([origin + offset, jnp.maximum(square - offset * offset, 0)])
 
@@ -174,7 +130,7 @@ def pooled_moments(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def gradient_moments(x: Array, moments: Array, g: Array) -> Array:
     """The means of g, and then of g * (x - mean)."""
-    x, g = _flat(x), _flat(g)
+    x, g = flat(x), flat(g)
     return jnp.concatenate(_means([g, g * (x - moments[: len(x), None])]))
 
 

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mfnas_jax.models.kernels.products import correlate, count_blocks, mix
+
 _TILE, _SPAN = 4, 6
-_BANDS_ABOVE = 2**21  # elements
+_BANDS_ABOVE = 2**20  # elements
 _POINTS = np.array([0, 1, -1, 0.5, -2])
 
 
@@ -33,27 +35,22 @@ def _transform(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
 
 
 def _to_tiles(x: Array, matrix: np.ndarray) -> Array:
-    """[36, channels, tiles * batch]. With the wider `_INPUT`, x has a border of one pixel."""
-    span = matrix.shape[1]
-    down, across = (side - span + 1 for side in x.shape[1:3])
+    """[blocks, 36, channels, the rest]. With the wider `_INPUT`, x has a border of one pixel."""
+    (channels, height, width, batch), span = x.shape, matrix.shape[1]
+    down, across = height - span + 1, width - span + 1
+    blocks = count_blocks(-(-down // _TILE), -(-across // _TILE) * batch)
     rows = _transform(matrix, [x[:, i : i + down : _TILE] for i in range(span)], 2)
-    rows = rows.transpose(2, 0, 1, 3, 4)
-    both = _transform(matrix, [rows[..., j : j + across : _TILE, :] for j in range(span)], 1)
-    return both.reshape(_SPAN * _SPAN, len(x), -1)
+    rows = rows.reshape(channels, blocks, -1, _SPAN, width, batch).transpose(1, 3, 0, 2, 4, 5)
+    both = _transform(matrix, [rows[..., j : j + across : _TILE, :] for j in range(span)], 2)
+    return both.reshape(blocks, _SPAN * _SPAN, channels, -1)
 
 
 def _from_tiles(products: Array, width: int, batch: int) -> Array:
-    products = products.reshape(_SPAN, _SPAN, products.shape[1], -1, width // _TILE, batch)
-    columns = _transform(_OUTPUT.T, [products[:, j] for j in range(_SPAN)], 4)
-    y = _transform(_OUTPUT.T, [columns[i] for i in range(_SPAN)], 2)
-    return y.reshape(len(y), -1, width, batch)
-
-
-def correlate(left: Array, right: Array) -> Array:
-    """`left @ right.mT`. XLA turns the second matrix slowly, so that one is made the smaller."""
-    if right.shape[-2] > left.shape[-2]:
-        return correlate(right, left).mT
-    return lax.optimization_barrier(jnp.einsum("...im,...jm->...ij", left, right))
+    blocks, _, channels, _ = products.shape
+    products = products.reshape(blocks, _SPAN, _SPAN, channels, -1, width // _TILE, batch)
+    columns = _transform(_OUTPUT.T, [products[:, :, j] for j in range(_SPAN)], 5)
+    y = _transform(_OUTPUT.T, [columns[:, i].swapaxes(0, 1) for i in range(_SPAN)], 3)
+    return y.reshape(channels, -1, width, batch)
 
 
 def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Array, Array]:
@@ -79,7 +76,7 @@ def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Arra
         tiles = _to_tiles(rows(x, number, 1), _INPUT)
         if other is not None:
             correlation += correlate(_to_tiles(rows(other, number, 0), _OUTPUT), tiles)
-        part = _from_tiles(spectrum @ tiles, across, batch)
+        part = _from_tiles(mix(spectrum, tiles), across, batch)
         return lax.dynamic_update_slice_in_dim(y, part, number * band, axis=1), correlation
 
     start = lax.empty((features, bands * band, across, batch), x.dtype), jnp.zeros_like(spectrum)
