@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from mfnas_jax._support.folders import FORMAT
 from mfnas_jax.errors import InputError, one_line
@@ -20,6 +19,25 @@ from mfnas_jax.training.step import TrainState
 
 logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it also raises
 _OVERHEAD_BYTES = 2**18
+
+
+def _orbax() -> Any:
+    """It is slow to import, so a new training takes its first steps without it."""
+    import orbax.checkpoint
+
+    return orbax.checkpoint
+
+
+def _open_manager(folder: Path) -> Any:
+    ocp, host = _orbax(), jax.process_index()  # alone, even if it is one of several
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=1,
+        create=False,
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+        multiprocessing_options=ocp.options.MultiprocessingOptions(host, {host}),
+    )
+    return ocp.CheckpointManager(folder.resolve(), options=options)
 
 
 def _disk_full() -> OSError:
@@ -40,15 +58,7 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        host = jax.process_index()  # alone, even if it is one of several
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1,
-            create=False,
-            cleanup_tmp_directories=True,
-            enable_async_checkpointing=False,
-            multiprocessing_options=ocp.options.MultiprocessingOptions(host, {host}),
-        )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager: Any = _open_manager(folder) if any(folder.iterdir()) else None
         # A thread of our own, so that Ctrl-C never lands in the middle of Orbax's start of a save.
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[bool] | None = None
@@ -59,10 +69,11 @@ class Checkpoints:
         if shutil.disk_usage(self._folder).free < sum(x.nbytes for x in state) + _OVERHEAD_BYTES:
             raise _disk_full()  # before TensorStore's threads each print their own traceback
         tree = {"format": np.array([FORMAT]), "losses": np.array(losses), **state._asdict()}
+        self._manager = self._manager or _open_manager(self._folder)
         self._writing = self._writer.submit(self._write, len(losses), tree)
 
     def _write(self, epoch: int, tree: dict[str, Any]) -> bool:
-        arguments = ocp.args.StandardSave(tree | {"checksum": _checksum(tree)})
+        arguments = _orbax().args.StandardSave(tree | {"checksum": _checksum(tree)})
         return bool(self._manager.save(epoch, args=arguments))
 
     def _finish(self) -> None:
@@ -73,10 +84,10 @@ class Checkpoints:
             raise OSError(f"cannot write a checkpoint in {self._folder}: {one_line(error)}")
 
     def restore(self) -> tuple[TrainState, list[float]] | None:
-        if (epoch := self._manager.latest_step()) is None:
+        if not self._manager or (epoch := self._manager.latest_step()) is None:
             return None
         try:
-            tree = self._manager.restore(epoch, args=ocp.args.StandardRestore())
+            tree = self._manager.restore(epoch, args=_orbax().args.StandardRestore())
             state = TrainState(*(np.asarray(tree[name]) for name in TrainState._fields))
             # The first release stored none.
             if "checksum" in tree and not np.array_equal(tree["checksum"], _checksum(tree)):
@@ -98,5 +109,6 @@ class Checkpoints:
         at: TracebackType | None,
     ) -> None:
         self._writer.shutdown()
-        self._manager.close()
+        if self._manager:
+            self._manager.close()
         self._finish()

@@ -5,16 +5,11 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from mfnas_jax.models.kernels.pixels import look_up, meetings, strided
-from mfnas_jax.models.kernels.products import correlate, count_blocks, flat, mix
+from mfnas_jax.models.kernels.products import correlate, count_blocks, flat, mix, stored
 from mfnas_jax.models.kernels.windows import Window
-
-
-def _stored(x: Array) -> Array:
-    """Written in this order of axes by the loop that computes it, and not by a second one."""
-    return lax.optimization_barrier(x.reshape(-1, x.shape[-1])).reshape(x.shape)
 
 
 def _patches(x: Array, matrix: Array, window: Window) -> Array:
@@ -27,7 +22,7 @@ def _patches(x: Array, matrix: Array, window: Window) -> Array:
     blocks = count_blocks(pixels.shape[1], batch) if inputs > 2 * features else 1
     pixels, real = (t.reshape(len(t), blocks, -1).swapaxes(0, 1) for t in (pixels, real))
     taken = look_up(x.reshape(channels, -1, batch), slice(None), pixels).transpose(1, 2, 0, 3, 4)
-    return _stored(jnp.where(real[:, :, None, :, None], taken, 0)).reshape(blocks, inputs, -1)
+    return stored(jnp.where(real[:, :, None, :, None], taken, 0)).reshape(blocks, inputs, -1)
 
 
 def _from_patches(g: Array, x: Array, window: Window) -> Array:
@@ -47,14 +42,18 @@ def _from_patches(g: Array, x: Array, window: Window) -> Array:
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def conv(x: Array, matrix: Array, window: Window) -> Array:
     """`matrix` is [taps * channels, features]. A window starts at every `stride`th pixel."""
-    return mix(matrix.T, _patches(x, matrix, window)).swapaxes(0, 1).reshape(strided(x, window))
+    return _forward(x, matrix, window)[0]
 
 
-def _gradient(window: Window, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
-    x, matrix = saved
+def _forward(x: Array, matrix: Array, window: Window) -> tuple[Array, tuple[Array, ...]]:
     patches = _patches(x, matrix, window)
-    g = _stored(flat(g).reshape(len(g), len(patches), -1).swapaxes(0, 1))
+    return mix(matrix.T, patches).swapaxes(0, 1).reshape(strided(x, window)), (x, matrix, patches)
+
+
+def _gradient(window: Window, saved: tuple[Array, ...], g: Array) -> tuple[Array, Array]:
+    x, matrix, patches = saved
+    g = stored(flat(g).reshape(len(g), len(patches), -1).swapaxes(0, 1))
     return _from_patches(mix(matrix, g), x, window), correlate(patches, g)
 
 
-conv.defvjp(lambda x, matrix, window: (conv(x, matrix, window), (x, matrix)), _gradient)
+conv.defvjp(_forward, _gradient)

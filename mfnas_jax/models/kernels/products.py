@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 _RUN = 256  # numbers a channel; a block then stays in the cache while it is read several times
 
@@ -14,6 +15,11 @@ def count_blocks(rows: int, run: int) -> int:
 def flat(x: Array) -> Array:
     """[channels, the rest]. A loop that is fused with a reshape finds its indices by division."""
     return lax.optimization_barrier(x).reshape(len(x), -1)
+
+
+def stored(x: Array) -> Array:
+    """Written to memory with its axes in this order, by the loop that computes it."""
+    return lax.optimization_barrier(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
 
 
 def mix(matrix: Array, blocks: Array) -> Array:

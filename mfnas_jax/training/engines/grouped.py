@@ -5,7 +5,6 @@ The lanes meet only to average their gradients.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from mfnas_jax.models.kernels import cpu
+from mfnas_jax.models.kernels.products import stored
 from mfnas_jax.models.network import Network, to_variables
 from mfnas_jax.training.augment import network_input
 from mfnas_jax.training.compilation.programs import Program
@@ -27,10 +27,14 @@ from mfnas_jax.training.step import Batch, Task, TrainState
 def _programs(task: Task, threads: int) -> dict[str, Program]:
     """The gradient and the logits, of one group of images."""
     network, recipe = Network(task.blueprint, kernels=cpu), task.recipe
-    prepared = partial(network_input, recipe, task.normalise, cpu.AXES)
+
+    def prepared(images: Array, draws: Any) -> Array:
+        """The augmentation is quicker in the images' own order, and the layers in theirs."""
+        x = network_input(recipe, task.normalise, cpu.AXES, images, draws)
+        return stored(jax.lax.optimization_barrier(x))
 
     def gradient(params: Array, stats: Array, batch: Batch) -> tuple[Array, ...]:
-        x = jax.lax.optimization_barrier(prepared(batch.images, batch.draws))
+        x = prepared(batch.images, batch.draws)
         return loss_and_gradient(task, network, params, stats, x, batch)
 
     def logits(params: Array, stats: Array, images: Array) -> tuple[Any]:
