@@ -9,7 +9,9 @@ import pytest
 import mfnas_jax as mf
 from mfnas_jax.models.blueprints import Skeleton, blueprint
 from mfnas_jax.models.layers import Concat, Conv, Norm, Relu
+from mfnas_jax.models.layout import network_layout
 from mfnas_jax.training.augment import DRAWS, Normalisation
+from mfnas_jax.training.engines.dataflow import build_program
 from mfnas_jax.training.engines.jitted import JittedEngine
 from mfnas_jax.training.engines.lanes import Lanes, mean_of
 from mfnas_jax.training.engines.segmented import SegmentedEngine
@@ -17,13 +19,16 @@ from mfnas_jax.training.recipes import RECIPES
 from mfnas_jax.training.step import Batch, Task
 
 
-def test_batchnorm_sees_the_whole_batch_on_any_number_of_lanes_and_inside_branches():
+def with_a_node(*edges):
+    """A small network whose first cell sums these chains of its input."""
     network = blueprint(mf.parse_genotype("|nor_conv_1x1~0|"), Skeleton(3, 4, 2, (8, 8, 3)))
     stem, first, *others = network.cells
-    branches = Concat(((Conv(2, 1), Norm()), (Conv(2, 3),)))
-    branched = replace(first, nodes=(((0, (Relu(), branches, Relu(), Conv(4, 1))),),))
+    changed = replace(first, nodes=(tuple((0, chain) for chain in edges),))
+    return replace(network, cells=(stem, changed, *others))
+
+
+def check_against_one_program(network):
     recipe = replace(RECIPES["nb201"], batch_size=8, precision="float32")
-    network = replace(network, cells=(stem, branched, *others))
     task, generator = (
         Task(network, recipe, Normalisation((99,) * 3, (60,) * 3)),
         np.random.default_rng(0),
@@ -39,6 +44,22 @@ def test_batchnorm_sees_the_whole_batch_on_any_number_of_lanes_and_inside_branch
     one, two = (step(SegmentedEngine(task, lanes=Lanes(2, cores))) for cores in ([0], [0, 1]))
     jax.tree.map(np.testing.assert_array_equal, one, two)
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-4), two, whole)
+
+
+def test_batchnorm_sees_the_whole_batch_on_any_number_of_lanes_and_inside_branches():
+    branches = Concat(((Conv(2, 1), Norm()), (Conv(2, 3),)))
+    check_against_one_program(with_a_node((Relu(), branches, Relu(), Conv(4, 1))))
+
+
+def test_convolutions_that_share_a_product_keep_their_own_weights():
+    def edge(width, size):
+        return Relu(), Conv(width, size), Norm(), Conv(4, 1)
+
+    network = with_a_node(edge(2, 3), edge(3, 1), edge(5, 3), edge(3, 3), edge(6, 1))
+    program = build_program(network, network_layout(network))
+    parts = [program.shapes[step.output][2] for step in program.instructions if step.kind == "part"]
+    assert parts == [3, 5, 2, 6, 3]
+    check_against_one_program(network)
 
 
 def test_a_failure_on_one_lane_is_raised_and_holds_up_no_other():

@@ -83,7 +83,7 @@ class Pass:
     def _segment(self, step: Instruction) -> Segment:
         return Segment(step.chain, self._program.shapes[step.inputs[0]], self._group)
 
-    def _forward_orders(self, step: Instruction) -> tuple[Any, Order]:
+    def _forward_orders(self, step: Instruction) -> tuple[Any, Any]:
         """What measures the instruction's input, and what runs it."""
         dims = tuple(self.dims[value] for value in step.inputs)
         if step.kind == "segment":
@@ -91,15 +91,21 @@ class Pass:
             return measure, (segments.forward, self._segment(step), len(dims) - 1)
         if step.kind == "join":
             return None, (segments.joiner, dims, bool(step.chain))
+        if step.kind == "part":
+            return None, None
         return None, (segments.adder, dims[0], len(dims))
 
     def _backward_orders(self, scales_only: bool) -> list[tuple[Any, Any, Any]]:
         """For each instruction from the last: what sums its gradients, measures and passes them."""
-        arriving = Counter(self.outputs)
+        arriving, pieces = Counter(self.outputs), defaultdict[int, tuple[Any, ...]](tuple)
         orders: list[tuple[Any, Any, Any]] = []
         for step in reversed(self.instructions):
             count, first = arriving[step.output], step.inputs[0]
-            gather = (segments.adder, self.dims[step.output], count) if count > 1 else None
+            gather: Any = (segments.adder, self.dims[step.output], count) if count > 1 else None
+            if step.output in pieces:
+                gather = segments.joiner, pieces[step.output], False
+            if step.kind == "part":
+                pieces[first] += (self.dims[step.output],)
             arriving.update(step.inputs)
             if step.kind == "join":
                 dims = tuple(self.dims[value] for value in step.inputs)
@@ -109,7 +115,7 @@ class Pass:
                 arriving[first] -= addends
                 segment = self._segment(step)
                 scales = any(isinstance(layer, Norm | Gate) for layer in step.chain)
-                to_params = scales or (step.params.stop > step.params.start and not scales_only)
+                to_params = scales or (segment.layout.size("params") > 0 and not scales_only)
                 measure = (segments.gradient_moments, segment) if step.normalises else None
                 order = segments.backward, segment, to_params, first != 0, addends
                 orders.append((gather, measure, order))
@@ -136,7 +142,9 @@ class Pass:
                 own = [*own, put((yield np.asarray(measure(x)[0]), cpu.pooled_moments))]
             if step.drop_path is not None:
                 own = [*own, put(group.path_scales[:, step.drop_path])]
-            (values[step.output],) = run(*own, x, *others)
+            # A part is a view, so it needs no program.
+            found = run(*own, x, *others) if run else [put(np.asarray(x)[step.channels])]
+            (values[step.output],) = found
             if tape is not None:
                 tape.append({"segment": (*own, x), "join": (values[step.output],)}.get(step.kind))
             for value in step.inputs:

@@ -1,10 +1,13 @@
 """A network as a list of steps over numbered values, without the steps that have no effect."""
 
 import math
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from mfnas_jax.models import layers
 from mfnas_jax.models.layers import Blueprint, Chain, run_network
@@ -13,13 +16,14 @@ from mfnas_jax.training.engines.segments import cut, meets
 
 
 class Instruction(NamedTuple):
-    kind: Literal["segment", "add", "join"]
+    kind: Literal["segment", "add", "join", "part"]
     inputs: tuple[int, ...]  # a segment runs on the first, and adds any others to its result
     output: int
     chain: Chain = ()
-    params: slice = slice(0, 0)  # of the flat vectors
+    params: Any = slice(0, 0)  # of the flat vectors: a slice, or an array of positions
     stats: slice = slice(0, 0)
     drop_path: int | None = None  # the column of the path scales
+    channels: slice = slice(0, 0)  # that a part takes of its input
 
     @property
     def normalises(self) -> bool:
@@ -111,6 +115,8 @@ def build_program(
 
     program.outputs = run_network(blueprint, 0, apply, add, join)
     _share_relus(program)
+    if program.folded:
+        _share_convolutions(program)
     return program
 
 
@@ -131,6 +137,31 @@ def _share_relus(program: Program) -> None:
             steps[at] = step._replace(chain=(layers.Relu(),))
             for i in readers:
                 steps[i] = steps[i]._replace(chain=steps[i].chain[1:])
+
+
+def _share_convolutions(program: Program) -> None:
+    """Like convolutions of one value become a wide one, which reads and prepares it only once."""
+    steps, alike = needed(program, program.outputs), defaultdict(list)
+    for step in steps:
+        if step.chain and isinstance(conv := step.chain[-1], layers.Conv) and not step.inputs[1:]:
+            alike[step.inputs, step.chain[:-1], conv.size, conv.stride].append(step)
+    replaced: dict[int, list[Instruction]] = {}
+    for (inputs, before, *window), readers in alike.items():
+        if len(readers) == 1:
+            continue
+        shapes, wide = [program.shapes[step.output] for step in readers], len(program.shapes)
+        program.shapes.append(joined_shape(shapes))
+        kernels, parts, end = [], [], 0
+        for step, (_, _, features) in zip(readers, shapes, strict=True):
+            kernels.append(np.r_[step.params].reshape(-1, features))
+            channels = slice(end, end := end + features)
+            parts.append(Instruction("part", (wide,), step.output, channels=channels))
+            replaced[step.output] = []
+        chain = *before, layers.Conv(end, *window)
+        shared = Instruction("segment", inputs, wide, chain, np.hstack(kernels).ravel())
+        # The last part comes first, so that the gradients arrive in the order of the channels.
+        replaced[readers[0].output] = [shared, *parts[::-1]]
+    program.instructions = [new for step in steps for new in replaced.get(step.output, [step])]
 
 
 def step_bytes(program: Program, batch: int) -> int:
