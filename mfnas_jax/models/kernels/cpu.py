@@ -60,15 +60,6 @@ def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return y[:, :height, :width]
 
 
-def concatenate(parts: Sequence[Array]) -> Array:
-    """Along the channels. Written in place, each part fuses with whatever computes it."""
-    joined, start = lax.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype), 0
-    for part in parts:
-        joined = lax.dynamic_update_slice_in_dim(joined, part, start, axis=0)
-        start += len(part)
-    return joined
-
-
 def _weighted(views: Sequence[Array], kernel: Array) -> list[Array]:
     rows = _by_channel(kernel.reshape(len(views), -1))
     return [view * rows[i] for i, view in enumerate(views)]

@@ -19,7 +19,8 @@ def _patches(x: Array, matrix: Array, window: Window) -> Array:
     (channels, height, width, batch), (inputs, features) = x.shape, matrix.shape
     _, pixels, real = meetings(window, height, width)
     # A result in blocks takes a copy to put in order, which pays only if it is small.
-    blocks = count_blocks(pixels.shape[1], batch) if inputs > 2 * features else 1
+    pays = window.size > 1 and inputs > 2 * features
+    blocks = count_blocks(pixels.shape[1], batch) if pays else 1
     pixels, real = (t.reshape(len(t), blocks, -1).swapaxes(0, 1) for t in (pixels, real))
     taken = look_up(x.reshape(channels, -1, batch), slice(None), pixels).transpose(1, 2, 0, 3, 4)
     return stored(jnp.where(real[:, :, None, :, None], taken, 0)).reshape(blocks, inputs, -1)
@@ -27,8 +28,8 @@ def _patches(x: Array, matrix: Array, window: Window) -> Array:
 
 def _from_patches(g: Array, x: Array, window: Window) -> Array:
     """The gradient of `_patches`."""
-    if window.size == window.stride == 1:
-        return g.reshape(x.shape)
+    if window.size == 1:
+        return window.spread([g.reshape(strided(x, window))], x.shape)
     g = g.reshape(len(g) * window.size**2, len(x), -1, x.shape[3])
     taps, pixels, real = meetings(window, x.shape[1], x.shape[2], back=True)
     blocks, columns = np.divmod(pixels, g.shape[2])

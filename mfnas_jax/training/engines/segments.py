@@ -158,7 +158,7 @@ def adder(dims: Dims, count: int) -> Traced:
 
 def joiner(shapes: tuple[Dims, ...], relu: bool) -> Traced:
     def join(*parts: Array) -> Array:
-        return cpu.concatenate([jax.nn.relu(part) if relu else part for part in parts])
+        return jnp.concatenate([jax.nn.relu(part) if relu else part for part in parts])
 
     return join, tuple(_spec(*shape) for shape in shapes)
 
