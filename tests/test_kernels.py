@@ -52,7 +52,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_and_gradients(name, size, monkeypatch):
     monkeypatch.setattr(winograd, "_BANDS_ABOVE", C * 8 * 8 * 3)  # the second size is banded
-    monkeypatch.setattr(products, "_RUN", 8)  # and the first two are cut into blocks
+    monkeypatch.setattr(products, "_RUN", 6)  # and the first two are cut into blocks
     (layer, weight_shape), generator = LAYERS[name], np.random.default_rng(0)
     x = np.maximum(generator.standard_normal((3, *size, C), np.float32) - 0.5, 0)  # many ties
     w = generator.standard_normal(weight_shape, np.float32)

@@ -20,7 +20,7 @@ def _patches(x: Array, matrix: Array, window: Window) -> Array:
     _, pixels, real = meetings(window, height, width)
     # A result in blocks takes a copy to put in order, which pays only if it is small.
     pays = window.size > 1 and inputs > 2 * features
-    blocks = count_blocks(pixels.shape[1], batch) if pays else 1
+    blocks = count_blocks(pixels.shape[1], batch, features) if pays else 1
     pixels, real = (t.reshape(len(t), blocks, -1).swapaxes(0, 1) for t in (pixels, real))
     taken = look_up(x.reshape(channels, -1, batch), slice(None), pixels).transpose(1, 2, 0, 3, 4)
     return stored(jnp.where(real[:, :, None, :, None], taken, 0)).reshape(blocks, inputs, -1)

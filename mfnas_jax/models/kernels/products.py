@@ -7,9 +7,13 @@ from jax.experimental.layout import Layout, with_layout_constraint
 _RUN = 256  # numbers a channel; a block then stays in the cache while it is read several times
 
 
-def count_blocks(rows: int, run: int) -> int:
-    """Into how many equal blocks to cut `rows`, each of which has `run` numbers a channel."""
-    return next((n for n in range(1, rows) if rows % n == 0 and rows // n * run <= _RUN), rows)
+def count_blocks(rows: int, run: int, features: int) -> int:
+    """Into how many equal blocks to cut `rows`, each of which has `run` numbers a channel.
+
+    Every block gets a copy of the matrix, so one with many `features` needs longer blocks.
+    """
+    most = min(rows * run // max(_RUN, _RUN * features // 64), rows)
+    return next((n for n in range(most, 1, -1) if rows % n == 0), 1)
 
 
 def flat(x: Array) -> Array:

@@ -34,11 +34,10 @@ def _transform(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
     return lax.optimization_barrier(sum(terms[1:], terms[0]))
 
 
-def _to_tiles(x: Array, matrix: np.ndarray) -> Array:
+def _to_tiles(x: Array, matrix: np.ndarray, blocks: int) -> Array:
     """[blocks, 36, channels, the rest]. With the wider `_INPUT`, x has a border of one pixel."""
     (channels, height, width, batch), span = x.shape, matrix.shape[1]
     down, across = height - span + 1, width - span + 1
-    blocks = count_blocks(-(-down // _TILE), -(-across // _TILE) * batch)
     rows = _transform(matrix, [x[:, i : i + down : _TILE] for i in range(span)], 2)
     rows = rows.reshape(channels, blocks, -1, _SPAN, width, batch).transpose(1, 3, 0, 2, 4, 5)
     both = _transform(matrix, [rows[..., j : j + across : _TILE, :] for j in range(span)], 2)
@@ -62,6 +61,7 @@ def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Arra
     features, across = kernel.shape[3], -(-width // _TILE) * _TILE
     band = _TILE if x.size > _BANDS_ABOVE else -(-height // _TILE) * _TILE
     bands = -(-height // band)
+    blocks = count_blocks(band // _TILE, across // _TILE * batch, max(channels, features))
     spectrum = np.kron(_KERNEL, _KERNEL) @ kernel.swapaxes(2, 3).reshape(9, -1)
     spectrum = spectrum.reshape(_SPAN * _SPAN, features, channels)
 
@@ -73,9 +73,9 @@ def _convolve(x: Array, kernel: Array, other: Array | None = None) -> tuple[Arra
 
     def one_band(number: Array | int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         y, correlation = carry
-        tiles = _to_tiles(rows(x, number, 1), _INPUT)
+        tiles = _to_tiles(rows(x, number, 1), _INPUT, blocks)
         if other is not None:
-            correlation += correlate(_to_tiles(rows(other, number, 0), _OUTPUT), tiles)
+            correlation += correlate(_to_tiles(rows(other, number, 0), _OUTPUT, blocks), tiles)
         part = _from_tiles(mix(spectrum, tiles), across, batch)
         return lax.dynamic_update_slice_in_dim(y, part, number * band, axis=1), correlation
 
