@@ -115,7 +115,7 @@ class Pass:
                 arriving[first] -= addends
                 segment = self._segment(step)
                 scales = any(isinstance(layer, Norm | Gate) for layer in step.chain)
-                to_params = scales or (segment.layout.size("params") > 0 and not scales_only)
+                to_params = scales or (step.has_params and not scales_only)
                 measure = (segments.gradient_moments, segment) if step.normalises else None
                 order = segments.backward, segment, to_params, first != 0, addends
                 orders.append((gather, measure, order))

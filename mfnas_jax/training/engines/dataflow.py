@@ -26,6 +26,10 @@ class Instruction(NamedTuple):
     channels: slice = slice(0, 0)  # that a part takes of its input
 
     @property
+    def has_params(self) -> bool:
+        return not isinstance(self.params, slice) or self.params.stop > self.params.start
+
+    @property
     def normalises(self) -> bool:
         return self.stats.stop > self.stats.start
 
