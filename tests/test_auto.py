@@ -4,6 +4,7 @@ import json
 import math
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -96,6 +97,25 @@ def test_a_search_gets_only_the_time_and_the_images_that_can_pay_for_it(stripes)
     long = plan(3000, 60)
     assert not long.no_search and 8 <= long.trials <= 480 / 25
     assert long.trials_end + long.playoff_seconds < 0.6 * 3600
+
+
+@pytest.mark.parametrize(("slowness", "pauses"), [(1, [5]), (1, [5, 5]), (4, [])])
+def test_a_pause_of_the_machine_is_not_taken_for_its_speed(stripes, monkeypatch, slowness, pauses):
+    problem, _ = problem_of(*stripes(200, 32))
+    design, now, waits = smallest_design(problem), [0.0], iter([0, 0, *pauses])
+    speed = slowness * sizing.guessed_seconds(problem, design)
+
+    class Machine:
+        place = fetch = staticmethod(lambda state: state)
+
+        def step(self, state, batch, rate):
+            now[0] += speed * len(batch.labels) + next(waits, 0)
+            return state, 0.0
+
+    clock = SimpleNamespace(monotonic=lambda: now[0])
+    for module in (planning, timed):
+        monkeypatch.setattr(module, "time", clock)
+    assert planning._time_steps(problem, design, Machine()) == pytest.approx(speed, rel=0.25)
 
 
 def test_a_rival_must_beat_the_default_network_clearly():

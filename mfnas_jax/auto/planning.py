@@ -19,6 +19,7 @@ from mfnas_jax.training.timed import Snapshot, train_until
 
 _COMPILE_SECONDS = {True: 7.0, False: 45.0}  # on a CPU and elsewhere, until it has been timed
 _TIMING_SECONDS, _DELIVERY_SECONDS = 0.6, 4.0
+_MOST_TIMINGS, _SURPRISE = 3, 1.5
 _FORWARD = 0.4  # of a training step's time
 _LEAST_STEPS, _LEAST_PROBE_STEPS = 100, 40
 _PROBE_SHARE = 0.025
@@ -55,13 +56,23 @@ def _least_probe(problem: Problem) -> int:
 
 
 def _time_steps(problem: Problem, design: Design, engine: Engine) -> float:
-    """The seconds that training takes for an image."""
+    """The seconds that training takes for an image.
+
+    One pause of the machine can fill a timing, so a figure well over the guess is taken again.
+    """
     task = problem.task(design)
     start, images = Snapshot(task.initial_state(0)), len(problem.train)
     train_until(task, engine, problem.train, start, math.inf, task.recipe.batch_size / images, 0)
-    began = time.monotonic()
-    timed = train_until(task, engine, problem.train, start, began + _TIMING_SECONDS, math.inf, 0)
-    return (time.monotonic() - began) / max(timed.epochs * images, 1)
+    quickest, expected = math.inf, _SURPRISE * guessed_seconds(problem, design)
+    for _ in range(_MOST_TIMINGS):
+        began = time.monotonic()
+        timed = train_until(
+            task, engine, problem.train, start, began + _TIMING_SECONDS, math.inf, 0
+        )
+        quickest = min(quickest, (time.monotonic() - began) / max(timed.epochs * images, 1))
+        if quickest < expected:
+            break
+    return quickest
 
 
 def make_plan(problem: Problem, limits: Limits, clock: Clock, say: Say) -> tuple[Plan, Engine]:
