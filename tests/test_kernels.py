@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mfnas_jax.models.kernels import cpu, gpu, plain, products, winograd
+from mfnas_jax.models.kernels import cpu, gpu, plain
 from mfnas_jax.models.layers import Conv
 from mfnas_jax.models.layout import output_shape
 from mfnas_jax.training.compilation.programs import Program
@@ -51,8 +51,6 @@ LAYERS = {
 @pytest.mark.parametrize("size", [(8, 8), (7, 10), (2, 3)])
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_and_gradients(name, size, monkeypatch):
-    monkeypatch.setattr(winograd, "_BANDS_ABOVE", C * 8 * 8 * 3)  # the second size is banded
-    monkeypatch.setattr(products, "_RUN", 6)  # and the first two are cut into blocks
     (layer, weight_shape), generator = LAYERS[name], np.random.default_rng(0)
     x = np.maximum(generator.standard_normal((3, *size, C), np.float32) - 0.5, 0)  # many ties
     w = generator.standard_normal(weight_shape, np.float32)

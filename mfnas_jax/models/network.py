@@ -43,9 +43,17 @@ def _strip(kernels: ModuleType, layer: layers.Strip, x: Array, kernel: Array) ->
 
 
 def apply_layer(
-    kernels: ModuleType, layer: Layer, x: Array, weights: Mapping[str, Array], kept: Array | None
+    kernels: ModuleType,
+    layer: Layer,
+    x: Array,
+    weights: Mapping[str, Array],
+    kept: Array | None,
+    **options: bool,
 ) -> Array:
-    """Any layer but `Norm` and `Concat`. `kept` [batch] is what a `DropPath` multiplies by."""
+    """Any layer but `Norm` and `Concat`. `kept` [batch] is what a `DropPath` multiplies by.
+
+    The `options` go to a convolution.
+    """
     axes = kernels.AXES
     kernel = weights["kernel"].astype(x.dtype) if "kernel" in weights else None
     match layer:
@@ -54,11 +62,11 @@ def apply_layer(
         case layers.HardSwish():
             return hard_swish(x)
         case layers.Conv():
-            return kernels.conv(x, kernel, layer.stride, layer.padding)
+            return kernels.conv(x, kernel, layer.stride, layer.padding, **options)
         case layers.Strip():
             return _strip(kernels, layer, x, weights["kernel"].astype(x.dtype))
         case layers.Depthwise():
-            return kernels.depthwise(x, kernel, layer.stride, layer.padding, layer.dilation)
+            return kernels.depthwise(x, kernel, layer.stride, layer.padding, layer.dilation, **options)
         case layers.Pool():
             pool = kernels.max_pool if layer.kind == "max" else kernels.avg_pool
             return pool(x, layer.size, layer.stride, layer.padding)
@@ -100,10 +108,19 @@ class Layers(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool, path_scales: Iterator[Array] | None = None) -> Array:
         for position, layer in enumerate(self.chain):
+            if self._rectifies(position + 1):
+                continue
             x = self._apply(layer, position, x, train, path_scales)
             if self.apart and not isinstance(layer, layers.Relu | layers.HardSwish | layers.Norm):
                 x = jax.lax.optimization_barrier(x)
         return x
+
+    def _rectifies(self, position: int) -> bool:
+        """Whether the layer there applies the ReLU before it, which saves passes over memory."""
+        match self.chain[max(position - 1, 0) : position + 1]:
+            case layers.Relu(), layers.Conv() | layers.Depthwise():
+                return getattr(self.kernels, "RECTIFIES", False)
+        return False
 
     def _variable(self, name: str, weight: Weight) -> Any:
         def initial() -> Array:
@@ -128,7 +145,9 @@ class Layers(nn.Module):
             ]
             return jnp.concatenate(parts, axis=axes.index("c"))
         kept = next(scales) if scales and isinstance(layer, layers.DropPath) else None
-        return apply_layer(kernels, layer, x, {name: v.value for name, v in own.items()}, kept)
+        weights = {name: variable.value for name, variable in own.items()}
+        options = {"rectify": True} if self._rectifies(position) else {}
+        return apply_layer(kernels, layer, x, weights, kept, **options)
 
     def _normalise(self, x: Array, own: dict[str, Any], train: bool) -> Array:
         scale, bias, epsilon = own["scale"].value, own["bias"].value, layers.Norm.epsilon

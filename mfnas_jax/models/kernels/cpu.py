@@ -6,19 +6,22 @@ every per-channel sum runs along contiguous memory. Each gradient needs only the
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
-from mfnas_jax.models.kernels import patches, pixels, windows, winograd
-from mfnas_jax.models.kernels.products import flat
+from mfnas_jax.models.kernels import pixels, windows
+from mfnas_jax.models.kernels.native import bands, calls, patches, winograd
 from mfnas_jax.models.kernels.windows import Window
 
 AXES = "chwn"
+RECTIFIES = True  # a convolution can apply the ReLU before it
 
 COMPILER_OPTIONS: dict[str, Any] = {
     # Lets sums be reordered into vector lanes. NaN, infinity and division keep their meaning.
@@ -38,57 +41,49 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 
-def _channel_sums(terms: Sequence[Array]) -> list[Array]:
-    """Sum several arrays over all but their channels, in one pass over memory.
+def flat(x: Array) -> Array:
+    """[channels, the rest]. A loop that is fused with a reshape finds its indices by division."""
+    return lax.optimization_barrier(x).reshape(len(x), -1)
 
-    Each run along the last axis ends in a sum across a vector, so that axis should be long.
-    """
-    zeros, axes = [jnp.zeros((), term.dtype) for term in terms], tuple(range(1, terms[0].ndim))
-    return lax.reduce(list(terms), zeros, lambda a, b: list(map(jnp.add, a, b)), axes)
+
+def stored(x: Array) -> Array:
+    """Written to memory with its axes in this order, by the loop that computes it."""
+    return lax.optimization_barrier(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
 
 
 def _by_channel(values: Array) -> Array:
     return values[..., None, None, None]
 
 
-def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    size, _, channels, features = kernel.shape
-    if (size, stride) == (3, 1) and channels >= 8 and min(x.shape[1:3]) >= 3:
-        return winograd.conv(x, kernel)
-    y = patches.conv(x, kernel.reshape(-1, features), Window(size, stride, padding))
-    height, width = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
-    return y[:, :height, :width]
+def conv(x: Array, kernel: Array, stride: int, padding: int, rectify: bool = False) -> Array:
+    size, _, channels, _ = kernel.shape
+    pays = (size, stride) == (3, 1) and channels >= 8 and min(x.shape[1:3]) >= 3
+    window = Window(size, stride, padding)
+    return _in_vectors(winograd if pays else patches, x, kernel, window, rectify)
 
 
-def _weighted(views: Sequence[Array], kernel: Array) -> list[Array]:
-    rows = _by_channel(kernel.reshape(len(views), -1))
-    return [view * rows[i] for i, view in enumerate(views)]
+def depthwise(
+    x: Array, kernel: Array, stride: int, padding: int, dilation: int, rectify: bool = False
+) -> Array:
+    return _in_vectors(bands, x, kernel, Window(len(kernel), stride, padding, dilation), rectify)
 
 
-def depthwise(x: Array, kernel: Array, stride: int, padding: int, dilation: int) -> Array:
-    return _depthwise(x, kernel, Window(len(kernel), stride, padding, dilation))
+def _in_vectors(form: ModuleType, x: Array, kernel: Array, window: Window, rectify: bool) -> Array:
+    """Empty images fill the last vector."""
+    width = calls.vector_width(batch := x.shape[3])
+    filled = jnp.pad(x, [(0, 0)] * 3 + [(0, -batch % width)])
+    return _convolve(form, (window, rectify, width), filled, kernel)[..., :batch]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _depthwise(x: Array, kernel: Array, window: Window) -> Array:
-    return reduce(jnp.add, _weighted(window.taps(x), kernel))
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _convolve(form: ModuleType, settings: tuple[Any, ...], x: Array, kernel: Array) -> Array:
+    return form.convolve(x, kernel, *settings)
 
 
-def _depthwise_gradient(
-    window: Window, saved: tuple[Array, Array], g: Array
-) -> tuple[Array, Array]:
-    x, kernel = saved
-    padded = window.back_padded(g)
-    views = window.back_views(padded)
-    if window.stride == 1:  # one padded copy serves both gradients
-        rows = lax.optimization_barrier(x).reshape(*x.shape[:2], -1)
-        sums = _channel_sums([view * rows for view in window.back_views(padded, as_rows=True)])
-    else:
-        sums = _channel_sums([view * g for view in window.taps(x)])
-    return window.spread(_weighted(views, kernel), x.shape), jnp.stack(sums).reshape(kernel.shape)
-
-
-_depthwise.defvjp(lambda x, k, window: (_depthwise(x, k, window), (x, k)), _depthwise_gradient)
+_convolve.defvjp(
+    lambda form, settings, *given: (_convolve(form, settings, *given), given),
+    lambda form, settings, given, g: form.gradients(*given, g, *settings),
+)
 
 
 def avg_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:
@@ -100,7 +95,10 @@ def max_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Arra
 
 
 def _means(terms: Sequence[Array]) -> list[Array]:
-    return [total * (len(total) / terms[0].size) for total in _channel_sums(terms)]
+    """Of the rows of several matrices, in one pass over memory."""
+    zeros = [jnp.zeros((), term.dtype) for term in terms]
+    totals = lax.reduce(list(terms), zeros, lambda a, b: list(map(jnp.add, a, b)), [1])
+    return [total * (1 / terms[0].shape[1]) for total in totals]
 
 
 def moments(x: Array) -> Array:

@@ -17,6 +17,10 @@ class Window(NamedTuple):
     dilation: int = 1
     pads_in_memory: bool = True  # a CPU then reads the views with no test for the border
 
+    def sides(self, sides: Sequence[int]) -> list[int]:
+        """Of a convolution's output, which pads as much after the image as before it."""
+        return [(side + 2 * self.before - self._span - 1) // self.stride + 1 for side in sides]
+
     def _padded(self, x: Array, before: int, after: int, fill: float = 0) -> Array:
         if not (before or after):
             return x

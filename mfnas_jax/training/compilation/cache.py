@@ -35,7 +35,7 @@ def digest(*parts: Any) -> str:
 
 @cache
 def _libraries() -> list[str]:
-    names = ("jax", "nvidia", "flax", "optax")
+    names = ("jax", "nvidia", "flax", "optax", "llvmlite")
     found = (path.name for folder in sys.path for path in Path(folder).glob("*-info"))
     return sorted({name for name in found if name.lower().startswith(names)} | {jax.__version__})
 

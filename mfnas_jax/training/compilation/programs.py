@@ -13,7 +13,9 @@ from typing import Any
 import jax
 from jax import Array
 from jax._src import config  # these settings have no public, thread-local form
+from msgspec import msgpack
 
+from mfnas_jax.models.kernels.native import calls
 from mfnas_jax.training.compilation import cache
 from mfnas_jax.training.compilation.options import Options, shapes_on, usable
 
@@ -45,7 +47,9 @@ class Program:
         with cache.making(path):
             if stored := cache.read(path):
                 with suppress(Exception):  # this JAX may read another form, or raise anything
-                    return device.client.deserialize_executable(stored, [device])
+                    program, kernels = msgpack.decode(stored)
+                    calls.restore(kernels)
+                    return device.client.deserialize_executable(program, [device])
             return self._compile(device, path)
 
     def loaded(self, device: Any) -> Runnable:
@@ -84,7 +88,8 @@ class Program:
         executable = compiled.runtime_executable()
         _forget_lowerings()
         with suppress(jax.errors.JaxRuntimeError):
-            cache.write(path, device.client.serialize_executable(executable))
+            kernels = calls.machine_code(lowered.as_text()) if device.platform == "cpu" else {}
+            cache.write(path, msgpack.encode([device.client.serialize_executable(executable), kernels]))
         return executable
 
 

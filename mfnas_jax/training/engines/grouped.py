@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 
 from mfnas_jax.models.kernels import cpu
-from mfnas_jax.models.kernels.products import stored
 from mfnas_jax.models.network import Network, to_variables
 from mfnas_jax.training.augment import network_input
 from mfnas_jax.training.compilation.programs import Program
@@ -31,7 +30,7 @@ def _programs(task: Task, threads: int) -> dict[str, Program]:
     def prepared(images: Array, draws: Any) -> Array:
         """The augmentation is quicker in the images' own order, and the layers in theirs."""
         x = network_input(recipe, task.normalise, cpu.AXES, images, draws)
-        return stored(jax.lax.optimization_barrier(x))
+        return cpu.stored(jax.lax.optimization_barrier(x))
 
     def gradient(params: Array, stats: Array, batch: Batch) -> tuple[Array, ...]:
         x = prepared(batch.images, batch.draws)
