@@ -66,7 +66,9 @@ def apply_layer(
         case layers.Strip():
             return _strip(kernels, layer, x, weights["kernel"].astype(x.dtype))
         case layers.Depthwise():
-            return kernels.depthwise(x, kernel, layer.stride, layer.padding, layer.dilation, **options)
+            return kernels.depthwise(
+                x, kernel, layer.stride, layer.padding, layer.dilation, **options
+            )
         case layers.Pool():
             pool = kernels.max_pool if layer.kind == "max" else kernels.avg_pool
             return pool(x, layer.size, layer.stride, layer.padding)

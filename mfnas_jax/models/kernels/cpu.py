@@ -7,7 +7,6 @@ every per-channel sum runs along contiguous memory. Each gradient needs only the
 
 from collections.abc import Sequence
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
 from mfnas_jax.models.kernels import pixels, windows
-from mfnas_jax.models.kernels.native import bands, calls, patches, winograd
+from mfnas_jax.models.kernels.native.convolution import convolve
 from mfnas_jax.models.kernels.windows import Window
 
 AXES = "chwn"
@@ -56,34 +55,13 @@ def _by_channel(values: Array) -> Array:
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int, rectify: bool = False) -> Array:
-    size, _, channels, _ = kernel.shape
-    pays = (size, stride) == (3, 1) and channels >= 8 and min(x.shape[1:3]) >= 3
-    window = Window(size, stride, padding)
-    return _in_vectors(winograd if pays else patches, x, kernel, window, rectify)
+    return convolve(x, kernel, Window(len(kernel), stride, padding), rectify)
 
 
 def depthwise(
     x: Array, kernel: Array, stride: int, padding: int, dilation: int, rectify: bool = False
 ) -> Array:
-    return _in_vectors(bands, x, kernel, Window(len(kernel), stride, padding, dilation), rectify)
-
-
-def _in_vectors(form: ModuleType, x: Array, kernel: Array, window: Window, rectify: bool) -> Array:
-    """Empty images fill the last vector."""
-    width = calls.vector_width(batch := x.shape[3])
-    filled = jnp.pad(x, [(0, 0)] * 3 + [(0, -batch % width)])
-    return _convolve(form, (window, rectify, width), filled, kernel)[..., :batch]
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _convolve(form: ModuleType, settings: tuple[Any, ...], x: Array, kernel: Array) -> Array:
-    return form.convolve(x, kernel, *settings)
-
-
-_convolve.defvjp(
-    lambda form, settings, *given: (_convolve(form, settings, *given), given),
-    lambda form, settings, given, g: form.gradients(*given, g, *settings),
-)
+    return convolve(x, kernel, Window(len(kernel), stride, padding, dilation), rectify)
 
 
 def avg_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:

@@ -89,7 +89,9 @@ class Program:
         _forget_lowerings()
         with suppress(jax.errors.JaxRuntimeError):
             kernels = calls.machine_code(lowered.as_text()) if device.platform == "cpu" else {}
-            cache.write(path, msgpack.encode([device.client.serialize_executable(executable), kernels]))
+            cache.write(
+                path, msgpack.encode([device.client.serialize_executable(executable), kernels])
+            )
         return executable
 
 

@@ -6,7 +6,7 @@ Each program takes and returns a flat list of arrays, without the arguments that
 """
 
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -138,11 +138,14 @@ def backward(segment: Segment, to_params: bool, to_input: bool, addends: int) ->
     """
     own, x, y = segment.specs()
 
+    def run(own: Own, params: Array, x: Array) -> Array:
+        params = params if to_params else jax.lax.stop_gradient(params)
+        return segment.run(own._replace(params=params), x if to_input else jax.lax.stop_gradient(x))
+
     def gradients(own: Own, x: Array, g: Array, pooled: Any, *others: Array) -> Any:
         if pooled is None:
             # The forward pass is traced here too, and the compiler drops all that is not needed.
-            run = lambda params, x: segment.run(own._replace(params=params), x)  # noqa: E731
-            d_params, dx = jax.vjp(run, own.params, x)[1](g)
+            d_params, dx = jax.vjp(partial(run, own), own.params, x)[1](g)
         else:
             given = x, own.params[: len(x)], own.moments, _dropped(own, g), pooled
             dx, *both = cpu.norm_gradients(*given, layers.Norm.epsilon)

@@ -1,17 +1,17 @@
 """One filter a channel, run over padded bands of rows."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from jax import Array
 
 from mfnas_jax.models.kernels.native import phases
 from mfnas_jax.models.kernels.native.calls import MOST_TASKS, Kernel, call
 from mfnas_jax.models.kernels.native.code import Buffer, Code, Value, Variable, totals
-from mfnas_jax.models.kernels.native.phases import Axis, Phase, nth, place, within
+from mfnas_jax.models.kernels.native.phases import Axis, Phase, Settings, nth, place, within
 from mfnas_jax.models.kernels.windows import Window
 
-import os
-_ROWS, _COLUMNS = int(os.environ.get("ROWS", 16)), 8  # that are written from one band, and from one set of registers
+_ROWS, _COLUMNS = 16, 8  # that are written from one band, and from one set of registers
 
 
 def _reach(axis: Axis, count: int) -> int:
@@ -26,7 +26,7 @@ def _band(code: Code, plane: Buffer, phase: Phase, top: Value, rows: int, rectif
     for i in code.range(band.shape[0]):
         for j in code.range(band.shape[1]):
             y, x = top * down.step + i + down.offsets[0], j + across.offsets[0]
-            with code.builder.if_else((within(y, height) & within(x, width)).raw) as (inside, outside):
+            with code.either(within(y, height) & within(x, width)) as (inside, outside):
                 with inside:
                     for first, size in code.blocks(batch, 32):
                         value = plane[y, x, first].load(size)
@@ -36,7 +36,9 @@ def _band(code: Code, plane: Buffer, phase: Phase, top: Value, rows: int, rectif
     return band
 
 
-def _runs(code: Code, phase: Phase, rows: int, batch: int) -> Iterator[tuple[Value, Value, int, Value]]:
+def _runs(
+    code: Code, phase: Phase, rows: int, batch: int
+) -> Iterator[tuple[Value, Value, int, Value]]:
     """The row, the first column and the length of each run of pixels, and its first image."""
     for row in code.range(rows):
         for left, length in code.blocks(len(phase[1].written), _COLUMNS):
@@ -60,14 +62,23 @@ def _seen(
             yield n, j, value
 
 
-def _pixels(plane: Buffer, phase: Phase, row: Value, left: Value, length: int, first: Value) -> list[Buffer]:
+def _pixels(
+    plane: Buffer, phase: Phase, row: Value, left: Value, length: int, first: Value
+) -> list[Buffer]:
     down, across = phase
     start = plane[nth(down.written, row), nth(across.written, left), first]
     return [start.moved(n * across.written.step * plane.strides[1]) for n in range(length)]
 
 
 def _filter(
-    code: Code, band: Buffer, weights: Buffer, phase: Phase, top: Value, rows: int, y: Buffer, gate: Buffer | None
+    code: Code,
+    band: Buffer,
+    weights: Buffer,
+    phase: Phase,
+    top: Value,
+    rows: int,
+    y: Buffer,
+    gate: Buffer | None,
 ) -> None:
     down, across = phase
     for row, *run in _runs(code, phase, rows, y.shape[2]):
@@ -84,12 +95,22 @@ def _filter(
 
 
 def _correlate(
-    code: Code, band: Buffer, x: Buffer, phase: Phase, top: Value, rows: int, result: Buffer, rectify: bool
+    code: Code,
+    band: Buffer,
+    x: Buffer,
+    phase: Phase,
+    top: Value,
+    rows: int,
+    result: Buffer,
+    rectify: bool,
 ) -> None:
     down, across = phase
     for i in code.range(len(down.taps)):
         # Several sums for each tap, so that an addition need not wait for the one before.
-        sums = [[Variable(code.zeros()) for _ in range(max(10 // len(across.taps), 1))] for _ in across.taps]
+        sums = [
+            [Variable(code.zeros()) for _ in range(max(10 // len(across.taps), 1))]
+            for _ in across.taps
+        ]
         for row, *run in _runs(code, phase, rows, x.shape[2]):
             pixels, given = _pixels(x, phase, top + row, *run), {}
             for n, j, value in _seen(band, phase, row, *run, i):
@@ -97,10 +118,14 @@ def _correlate(
                     given[n] = pixels[n].load().relu() if rectify else pixels[n].load()
                 sums[j][n % len(sums[j])].value += given[n] * value
         for tap, (total, *others) in zip(across.taps, sums, strict=True):
-            result[nth(down.taps, i), tap].add(totals([sum((x.value for x in others), total.value)]))
+            result[nth(down.taps, i), tap].add(
+                totals([sum((x.value for x in others), total.value)])
+            )
 
 
-def _forward(code: Code, x: Buffer, weights: Buffer, y: Buffer, window: Window, rectify: bool) -> None:
+def _forward(
+    code: Code, x: Buffer, weights: Buffer, y: Buffer, window: Window, rectify: bool
+) -> None:
     (phase,) = phases.forward(window, y.shape[1:3])
     for channel in code.share(len(x)):
         for top, rows in code.blocks(y.shape[1], _ROWS):
@@ -109,29 +134,42 @@ def _forward(code: Code, x: Buffer, weights: Buffer, y: Buffer, window: Window, 
 
 
 def _backward(
-    code: Code, x: Buffer, weights: Buffer, g: Buffer, dx: Buffer, sums: Buffer, window: Window, rectify: bool
+    code: Code,
+    x: Buffer,
+    weights: Buffer,
+    g: Buffer,
+    dx: Buffer,
+    sums: Buffer,
+    window: Window,
+    rectify: bool,
 ) -> None:
     for channel in code.share(len(x)):
-        sums[channel].clear()
+        if sums:
+            sums[channel].clear()
         for phase in phases.backward(window, x.shape[1:3]):
+            if not phase[1].written:
+                continue
             for top, rows in code.blocks(len(phase[0].written), _ROWS):
                 band = None
                 if all(axis.taps for axis in phase):
                     band = _band(code, g[channel], phase, top, rows, False)
+                if band and sums:
                     _correlate(code, band, x[channel], phase, top, rows, sums[channel], rectify)
                 gate = x[channel] if rectify and band is not None else None
-                _filter(code, band, weights[channel], phase, top, rows, dx[channel], gate)
+                if dx:
+                    _filter(code, band, weights[channel], phase, top, rows, dx[channel], gate)
 
 
-def convolve(x: Array, kernel: Array, window: Window, rectify: bool, width: int) -> Array:
-    """`kernel` is [size, size, channels]."""
-    shape, tasks = (len(x), *window.sides(x.shape[1:3]), x.shape[3]), min(len(x), MOST_TASKS)
-    return call(Kernel(_forward, (window, rectify), (shape,), width, tasks), x, kernel.transpose(2, 0, 1))[0]
+def convolve(x: Array, kernel: Array, settings: Settings) -> Array:
+    shape = len(x), *settings.window.sides(x.shape[1:3]), x.shape[3]
+    tasks, weights = min(len(x), MOST_TASKS), kernel.transpose(2, 0, 1)
+    return call(Kernel(_forward, (shape,), tasks, settings.width, settings[:2]), x, weights)[0]
 
 
 def gradients(
-    x: Array, kernel: Array, g: Array, window: Window, rectify: bool, width: int
-) -> tuple[Array, Array]:
-    weights, tasks = kernel.transpose(2, 0, 1), min(len(x), MOST_TASKS)
-    dx, sums = call(Kernel(_backward, (window, rectify), (x.shape, weights.shape), width, tasks), x, weights, g)
-    return dx, sums.transpose(1, 2, 0)
+    x: Array, kernel: Array, g: Array, settings: Settings, to_input: bool, to_kernel: bool
+) -> tuple[Any, Any]:
+    tasks, weights = min(len(x), MOST_TASKS), kernel.transpose(2, 0, 1)
+    shapes = x.shape if to_input else None, weights.shape if to_kernel else None
+    dx, sums = call(Kernel(_backward, shapes, tasks, settings.width, settings[:2]), x, weights, g)
+    return dx, sums.transpose(1, 2, 0) if to_kernel else None

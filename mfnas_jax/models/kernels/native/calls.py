@@ -5,10 +5,11 @@ import hashlib
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
@@ -53,13 +54,16 @@ def _registers() -> int:
 
 
 class Kernel(NamedTuple):
-    """`write` is given a `Code`, a `Buffer` for each input and output, and the settings."""
+    """`write` is given a `Code`, a `Buffer` for each input and output, and the settings.
+
+    An output that is not wanted has None for its shape and its buffer.
+    """
 
     write: Callable[..., None]
-    settings: tuple[Any, ...]
-    outputs: tuple[Shape, ...]
-    width: int
+    outputs: tuple[Shape | None, ...]
     tasks: int  # they depend on the shapes alone, so that the number of threads changes no result
+    width: int  # of a vector
+    settings: tuple[Any, ...]
 
 
 def _load(name: str, machine_code: bytes) -> None:
@@ -73,14 +77,15 @@ def _load(name: str, machine_code: bytes) -> None:
 def _prepared(kernel: Kernel, inputs: tuple[Shape, ...]) -> tuple[str, int]:
     """The name under which XLA can call it, and the floats of scratch that it needs."""
     shapes, module = inputs + kernel.outputs, ir.Module()
-    signature = ir.FunctionType(ir.VoidType(), [INT, *[POINTER] * (len(shapes) + 1)])
-    body = ir.Function(module, signature, "body")
+    pointers = [POINTER for shape in shapes if shape]
+    body = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT, *pointers, POINTER]), "body")
     body.linkage = "internal"
     for pointer in body.args[1:]:
         pointer.add_attribute("noalias")
     code = Code(body, kernel.tasks, kernel.width, _registers())
-    pairs = zip(body.args[1:], shapes, strict=False)
-    kernel.write(code, *(Buffer(code, p, s, strides_of(s)) for p, s in pairs), *kernel.settings)
+    given = iter(body.args[1:])
+    buffers = [shape and Buffer(code, next(given), shape, strides_of(shape)) for shape in shapes]
+    kernel.write(code, *buffers, *kernel.settings)
     code.builder.ret_void()
     identity = kernel.write.__module__, kernel.write.__name__, kernel[1:], inputs
     name = f"mfnas_{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}"
@@ -106,24 +111,31 @@ def _compiled(module: Any) -> bytes:
 def _foreign_call(*inputs: Array, kernel: Kernel) -> Sequence[Array]:
     with _LOCK:
         name, scratch = _prepared(kernel, tuple(x.shape for x in inputs))
-    outputs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in (*kernel.outputs, (scratch,))]
-    return jax.ffi.ffi_call(name, outputs)(*inputs)[:-1]
+    return jax.ffi.ffi_call(name, _arrays(*kernel.outputs, (scratch,)))(*inputs)[:-1]
 
 
-# A primitive, so that a kernel whose result is never used is never compiled.
+def _arrays(*shapes: Shape | None) -> list[Any]:
+    return [jax.core.ShapedArray(shape, np.float32) for shape in shapes if shape]
+
+
+# A primitive, so that a kernel whose results are never used is never compiled.
 _call = Primitive("mfnas_kernel")
 _call.multiple_results = True
-_call.def_abstract_eval(
-    lambda *_, kernel: [jax.core.ShapedArray(shape, np.float32) for shape in kernel.outputs]
-)
+_call.def_abstract_eval(lambda *_, kernel: _arrays(*kernel.outputs))
 _call.def_impl(_foreign_call)
 mlir.register_lowering(_call, mlir.lower_fun(_foreign_call), platform="cpu")
 
 
-def call(kernel: Kernel, *inputs: Array) -> list[Array]:
+def call(kernel: Kernel, *inputs: Array) -> list[Any]:
     if any(x.dtype != np.float32 for x in inputs):
         raise TypeError("a CPU's kernels take float32 alone")
-    return list(_call.bind(*inputs, kernel=kernel))
+    found = iter(_call.bind(*inputs, kernel=kernel))
+    return [shape and next(found) for shape in kernel.outputs]
+
+
+def total(sums: Array) -> Array:
+    """Of the tasks' sums. XLA adds whole arrays faster than it reduces an outer axis."""
+    return reduce(jnp.add, list(sums))
 
 
 def machine_code(program: str) -> dict[str, bytes]:

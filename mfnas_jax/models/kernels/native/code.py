@@ -106,9 +106,15 @@ class Buffer:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def head(self, rows: int) -> "Buffer":
+        return replace(self, shape=(rows, *self.shape[1:]))
+
+    def turned(self) -> "Buffer":
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
     def moved(self, offset: Index) -> "Buffer":
         steps = [self.code.integer(offset).raw]
-        moved = self.code.builder.gep(self.pointer, steps, True, source_etype=self.element)
+        moved = self.code.builder.gep(self.pointer, steps, source_etype=self.element)
         return replace(self, pointer=moved)
 
     def unless(self, condition: Value, other: "Buffer") -> "Buffer":
@@ -119,6 +125,13 @@ class Buffer:
         """An integer, or floats: by default, a whole vector."""
         kind = ir.VectorType(FLOAT, count or self.code.width) if self.element is FLOAT else INT
         return Value(self.code.builder, self.code.builder.load(self.pointer, align=4, typ=kind))
+
+    def prefetch(self) -> None:
+        """A hint, which may point anywhere."""
+        builder = self.code.builder
+        kind = ir.FunctionType(ir.VoidType(), [POINTER, INT32, INT32, INT32])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(hint, [self.pointer, INT32(0), INT32(3), INT32(1)])
 
     def spread(self) -> Value:
         """One float, in every place of a vector."""
@@ -170,6 +183,9 @@ class Code:
 
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.raw)
+
+    def either(self, condition: Value) -> Any:
+        return self.builder.if_else(condition.raw)
 
     def range(self, stop: Index, start: Index = 0) -> Iterator[Value]:
         if isinstance(stop, int) and stop == 0:

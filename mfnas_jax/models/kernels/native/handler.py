@@ -92,7 +92,9 @@ def add_handler(name: str, body: Any, inputs: int, tasks: int, scratch_size: int
     with f.if_then(f.icmp_unsigned("!=", error, _NULL)):  # this runtime has no threads
         f.ask(api, _DESTROY_ERROR, error)
     threads = f.load(running, typ=INT)
-    f.store(threads := f.select(f.icmp_signed("<", threads, INT(tasks)), threads, INT(tasks)), running)
+    f.store(
+        threads := f.select(f.icmp_signed("<", threads, INT(tasks)), threads, INT(tasks)), running
+    )
     with f.if_then(f.icmp_signed(">", threads, INT(1))):
         future = f.field(f.ask(api, _NEW_FUTURE, _NULL)[1], 2)
         f.store(future, f.word(header, _OWN_FUTURE))

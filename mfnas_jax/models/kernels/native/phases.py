@@ -7,6 +7,14 @@ from mfnas_jax.models.kernels.native.code import Buffer, Index, Value
 from mfnas_jax.models.kernels.windows import Window
 
 
+class Settings(NamedTuple):
+    """Of a convolution."""
+
+    window: Window
+    rectify: bool  # whether it reads its input through a ReLU
+    width: int  # of a vector
+
+
 class Axis(NamedTuple):
     """The pixel `written[n]` is made of the pixels `n * step + offset`, one for each tap."""
 
@@ -44,7 +52,7 @@ def backward(window: Window, sides: tuple[int, ...]) -> list[Phase]:
         offsets = [places[tap][0] for tap in taps]
         return Axis(range(first, side, stride), 1, as_range(taps), as_range(offsets))
 
-    rows, columns = ([axis(side, at) for at in range(min(stride, side))] for side in sides)
+    rows, columns = ([axis(side, at) for at in range(stride)] for side in sides)
     return list(product(rows, columns))
 
 
