@@ -50,7 +50,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("size", [(8, 8), (7, 10), (2, 3)])
 @pytest.mark.parametrize("name", LAYERS)
-def test_values_and_gradients(name, size, monkeypatch):
+def test_values_and_gradients(name, size):
     (layer, weight_shape), generator = LAYERS[name], np.random.default_rng(0)
     x = np.maximum(generator.standard_normal((3, *size, C), np.float32) - 0.5, 0)  # many ties
     w = generator.standard_normal(weight_shape, np.float32)

@@ -114,8 +114,8 @@ class Smooth(layers.Relu):
     """A layer of its own, so that nothing compiled with it serves another test."""
 
 
-class Unshared(layers.Relu):
-    """A ReLU that the segments do not recognise, and so leave where it is."""
+class Apart(layers.Relu):
+    """A ReLU that the convolutions do not recognise, and so leave to XLA."""
 
 
 @pytest.fixture
@@ -202,12 +202,12 @@ def test_max_pools_from_the_same_input(kernels, stride):
     np.testing.assert_array_equal(pull_back(turned(g))[0], turned(x.grad))
 
 
-def test_a_relu_that_the_pieces_share_changes_nothing(monkeypatch):
-    links = [("max_pool_3x3", 0), ("avg_pool_3x3", 1)] * 4
+def test_a_relu_that_a_convolution_applies_changes_nothing(monkeypatch):
+    links = [("max_pool_3x3", 0), ("sep_conv_3x3", 1)] * 4
     genotype = DartsGenotype(*(tuple(links), (2, 3, 4, 5)) * 2)
     case, gradients = (genotype, Skeleton(5, 4, 7, (8, 8, 3)), "search"), []
     check(case, "segmented", monkeypatch, tolerances={"loss": TOLERANCES["loss"]})
-    for relu in (layers.Relu, Unshared):
+    for relu in (layers.Relu, Apart):
         monkeypatch.setattr(blueprints, "Relu", relu)
         task = task_of(*case)
         state, _ = SegmentedEngine(task).step(task.initial_state(0), example_batch(task), 0.1)

@@ -48,7 +48,7 @@ def apply_layer(
     x: Array,
     weights: Mapping[str, Array],
     kept: Array | None,
-    **options: bool,
+    **options: Layer,
 ) -> Array:
     """Any layer but `Norm` and `Concat`. `kept` [batch] is what a `DropPath` multiplies by.
 
@@ -110,19 +110,19 @@ class Layers(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool, path_scales: Iterator[Array] | None = None) -> Array:
         for position, layer in enumerate(self.chain):
-            if self._rectifies(position + 1):
+            if self._before(position + 1):
                 continue
             x = self._apply(layer, position, x, train, path_scales)
             if self.apart and not isinstance(layer, layers.Relu | layers.HardSwish | layers.Norm):
                 x = jax.lax.optimization_barrier(x)
         return x
 
-    def _rectifies(self, position: int) -> bool:
-        """Whether the layer there applies the ReLU before it, which saves passes over memory."""
+    def _before(self, position: int) -> dict[str, Layer]:
+        """The activation before this layer, if the kernels let the layer apply it."""
         match self.chain[max(position - 1, 0) : position + 1]:
-            case layers.Relu(), layers.Conv() | layers.Depthwise():
-                return getattr(self.kernels, "RECTIFIES", False)
-        return False
+            case first, layers.Conv() | layers.Depthwise():
+                return {"before": first} if first in getattr(self.kernels, "APPLIES", ()) else {}
+        return {}
 
     def _variable(self, name: str, weight: Weight) -> Any:
         def initial() -> Array:
@@ -148,8 +148,7 @@ class Layers(nn.Module):
             return jnp.concatenate(parts, axis=axes.index("c"))
         kept = next(scales) if scales and isinstance(layer, layers.DropPath) else None
         weights = {name: variable.value for name, variable in own.items()}
-        options = {"rectify": True} if self._rectifies(position) else {}
-        return apply_layer(kernels, layer, x, weights, kept, **options)
+        return apply_layer(kernels, layer, x, weights, kept, **self._before(position))
 
     def _normalise(self, x: Array, own: dict[str, Any], train: bool) -> Array:
         scale, bias, epsilon = own["scale"].value, own["bias"].value, layers.Norm.epsilon

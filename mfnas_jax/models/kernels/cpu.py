@@ -1,11 +1,11 @@
-"""Layers on [channels, height, width, batch], in the forms that XLA runs fastest on a CPU.
+"""Layers on [channels, height, width, batch], in the forms that run fastest on a CPU.
 
-XLA's CPU convolutions and windows are slow, but its matrix products and fused loops are fast. With
-the batch innermost, a window is a sum of shifted views, a 1 x 1 convolution is one product, and
-every per-channel sum runs along contiguous memory. Each gradient needs only the layer's input.
+XLA's CPU convolutions and windows are slow, but its fused loops are fast. With the batch innermost,
+a pool is a loop over shifted views, and every per-channel sum runs along contiguous memory.
+Convolutions go to the `native` kernels. Each gradient needs only the layer's input.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,15 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
-from mfnas_jax.models.kernels import pixels, windows
+from mfnas_jax.models.kernels import pixels, plain, windows
+from mfnas_jax.models.kernels.native import calls
+from mfnas_jax.models.kernels.native.activations import Activation
 from mfnas_jax.models.kernels.native.convolution import convolve
 from mfnas_jax.models.kernels.windows import Window
+from mfnas_jax.models.layers import HardSwish, Relu
 
 AXES = "chwn"
-RECTIFIES = True  # a convolution can apply the ReLU before it
+APPLIES = Relu(), HardSwish()  # the activations that a convolution takes as its `before`
 
 COMPILER_OPTIONS: dict[str, Any] = {
     # Lets sums be reordered into vector lanes. NaN, infinity and division keep their meaning.
@@ -54,14 +57,25 @@ def _by_channel(values: Array) -> Array:
     return values[..., None, None, None]
 
 
-def conv(x: Array, kernel: Array, stride: int, padding: int, rectify: bool = False) -> Array:
-    return convolve(x, kernel, Window(len(kernel), stride, padding), rectify)
+def conv(x: Array, kernel: Array, stride: int, padding: int, before: Activation = None) -> Array:
+    if not calls.accepted():
+        return _by_xla(plain.conv, x, before, kernel, stride, padding)
+    if len(kernel) == 1 and stride > 1:  # XLA joins this to the loops around it
+        x, stride = windows.subsample(x, stride), 1
+    return convolve(x, kernel, Window(len(kernel), stride, padding), before)
 
 
 def depthwise(
-    x: Array, kernel: Array, stride: int, padding: int, dilation: int, rectify: bool = False
+    x: Array, kernel: Array, stride: int, padding: int, dilation: int, before: Activation = None
 ) -> Array:
-    return convolve(x, kernel, Window(len(kernel), stride, padding, dilation), rectify)
+    if not calls.accepted():
+        return _by_xla(plain.depthwise, x, before, kernel, stride, padding, dilation)
+    return convolve(x, kernel, Window(len(kernel), stride, padding, dilation), before)
+
+
+def _by_xla(layer: Callable[..., Array], x: Array, before: Activation, *rest: Any) -> Array:
+    x = x if before is None else jax.nn.relu(x) if before == Relu() else jax.nn.hard_swish(x)
+    return layer(x.swapaxes(0, 3), *rest).swapaxes(0, 3)
 
 
 def avg_pool(x: Array, size: int, stride: int, padding: tuple[int, int]) -> Array:

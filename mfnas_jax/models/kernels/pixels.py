@@ -1,10 +1,9 @@
-"""Sliding windows on [channels, height, width, batch], as tables of which pixel meets which.
+"""Average pools on [channels, height, width, batch], from tables of which pixel meets which.
 
-A loop that looks its pixels up needs no padded copy of the image, and can write in any order.
+A loop that looks its pixels up needs no padded copy of the image.
 """
 
 from functools import partial, reduce
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,19 +12,6 @@ from jax import Array
 
 from mfnas_jax.models.kernels.plain import window_shares
 from mfnas_jax.models.kernels.windows import Window
-
-
-class Meetings(NamedTuple):
-    """Each is [terms, pixels]. A meeting past the border names the nearest pixel within it."""
-
-    taps: np.ndarray  # the position in the window
-    pixels: np.ndarray  # the other image's, counted row by row
-    real: np.ndarray
-
-
-def strided(x: Array, window: Window) -> tuple[int, ...]:
-    """The shape of a window's output, with any number of channels."""
-    return -1, *(-(-side // window.stride) for side in x.shape[1:3]), x.shape[3]
 
 
 def _along(window: Window, side: int, back: bool) -> tuple[np.ndarray, np.ndarray, int]:
@@ -39,32 +25,32 @@ def _along(window: Window, side: int, back: bool) -> tuple[np.ndarray, np.ndarra
     return taps, starts + taps - before, side
 
 
-def meetings(window: Window, height: int, width: int, back: bool = False) -> Meetings:
-    """The inputs that each output reads or, going `back`, the outputs that read each input."""
-    taps, pixels, real = np.array(0), np.array(0), np.array(True)
-    for side, others in ((height, (1, 3)), (width, (0, 2))):
+def _meetings(x: Array, window: Window, back: bool = False) -> list[np.ndarray]:
+    """The inputs that each output reads or, going `back`, the outputs that read each input.
+
+    Returns their numbers, and whether each lies within the border. Both are [terms, pixels].
+    """
+    pixels, real = np.array(0), np.array(True)
+    for side, others in ((x.shape[1], (1, 3)), (x.shape[2], (0, 2))):
         *both, count = _along(window, side, back)
-        tap, at = (np.expand_dims(x, others) for x in both)
+        tap, at = (np.expand_dims(table, others) for table in both)
         real = real & (tap < window.size) & (at >= 0) & (at < count)
-        taps = taps * window.size + tap.clip(max=window.size - 1)
         pixels = pixels * count + at.clip(0, count - 1)
-    return Meetings(*(x.reshape(len(x) ** 2, -1) for x in (taps, pixels, real)))
-
-
-def look_up(x: Array, *index: np.ndarray | slice) -> Array:
-    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return [table.reshape(len(table) ** 2, -1) for table in (pixels, real)]
 
 
 def _weighted_sum(x: Array, pixels: np.ndarray, weights: np.ndarray) -> Array:
     x = x.reshape(len(x), -1, x.shape[3])
-    terms = zip(pixels, weights, strict=True)
-    return reduce(jnp.add, (look_up(x, slice(None), at) * weight[:, None] for at, weight in terms))
+    taken = (
+        x.at[:, at].get(mode="promise_in_bounds", wrap_negative_indices=False) for at in pixels
+    )
+    return reduce(jnp.add, map(jnp.multiply, taken, weights[..., None]))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
 def avg_pool(x: Array, window: Window) -> Array:
-    _, pixels, real = meetings(window, x.shape[1], x.shape[2])
-    return _weighted_sum(x, pixels, real * _shares(x, window)).reshape(strided(x, window))
+    (pixels, real), sides = _meetings(x, window), (-(-n // window.stride) for n in x.shape[1:3])
+    return _weighted_sum(x, pixels, real * _shares(x, window)).reshape(len(x), *sides, -1)
 
 
 def _shares(x: Array, window: Window) -> np.ndarray:
@@ -72,7 +58,7 @@ def _shares(x: Array, window: Window) -> np.ndarray:
 
 
 def _avg_pool_gradient(window: Window, x: Array, g: Array) -> tuple[Array]:
-    _, pixels, real = meetings(window, x.shape[1], x.shape[2], back=True)
+    pixels, real = _meetings(x, window, back=True)
     return (_weighted_sum(g, pixels, real * _shares(x, window)[pixels]).reshape(x.shape),)
 
 

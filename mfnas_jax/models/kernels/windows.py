@@ -17,10 +17,6 @@ class Window(NamedTuple):
     dilation: int = 1
     pads_in_memory: bool = True  # a CPU then reads the views with no test for the border
 
-    def sides(self, sides: Sequence[int]) -> list[int]:
-        """Of a convolution's output, which pads as much after the image as before it."""
-        return [(side + 2 * self.before - self._span - 1) // self.stride + 1 for side in sides]
-
     def _padded(self, x: Array, before: int, after: int, fill: float = 0) -> Array:
         if not (before or after):
             return x
@@ -51,24 +47,10 @@ class Window(NamedTuple):
         With a stride, a position sees only one pixel of each stride x stride block of the input,
         and the view has one entry a block.
         """
-        return self.back_views(self.back_padded(y))
-
-    @property
-    def _back_padding(self) -> tuple[int, int]:
-        return (self._span - self.before) // self.stride, -(-self.before // self.stride)
-
-    def back_padded(self, y: Array) -> Array:
-        return self._padded(y, *self._back_padding)
-
-    def back_views(self, padded: Array, as_rows: bool = False) -> list[Array]:
-        """`back_taps`, from `back_padded`. `as_rows` makes one axis of the last two."""
-        (lead, tail), run = self._back_padding, padded.shape[3] if as_rows else 1
-        height, width = (side - lead - tail for side in padded.shape[1:3])
-        padded = padded.reshape(*padded.shape[:2], -1) if as_rows else padded
-        starts = [
-            [lead - (at - self.before) // self.stride for at in pair] for pair in self._offsets
-        ]
-        return [padded[:, i : i + height, j * run : (j + width) * run] for i, j in starts]
+        lead, tail = (self._span - self.before) // self.stride, -(-self.before // self.stride)
+        (_, height, width, _), padded = y.shape, self._padded(y, lead, tail)
+        starts = ([lead - (at - self.before) // self.stride for at in x] for x in self._offsets)
+        return [padded[:, i : i + height, j : j + width] for i, j in starts]
 
     def spread(self, terms: Sequence[Array], shape: Sequence[int]) -> Array:
         """Sum terms shaped like `back_taps`, each onto the input pixels that its position sees."""
@@ -110,3 +92,14 @@ def _max_pool_gradient(window: Window, x: Array, g: Array) -> tuple[Array]:
 
 
 max_pool.defvjp(lambda x, window: (max_pool(x, window), x), _max_pool_gradient)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def subsample(x: Array, stride: int) -> Array:
+    return x[:, ::stride, ::stride]
+
+
+subsample.defvjp(
+    lambda x, stride: (subsample(x, stride), x),
+    lambda stride, x, g: (Window(1, stride, 0).spread([g], x.shape),),
+)

@@ -15,7 +15,7 @@ from jax import Array
 from jax._src import config  # these settings have no public, thread-local form
 from msgspec import msgpack
 
-from mfnas_jax.models.kernels.native import calls
+from mfnas_jax.models.kernels.native import machine
 from mfnas_jax.training.compilation import cache
 from mfnas_jax.training.compilation.options import Options, shapes_on, usable
 
@@ -48,7 +48,7 @@ class Program:
             if stored := cache.read(path):
                 with suppress(Exception):  # this JAX may read another form, or raise anything
                     program, kernels = msgpack.decode(stored)
-                    calls.restore(kernels)
+                    machine.restore(kernels)
                     return device.client.deserialize_executable(program, [device])
             return self._compile(device, path)
 
@@ -88,7 +88,7 @@ class Program:
         executable = compiled.runtime_executable()
         _forget_lowerings()
         with suppress(jax.errors.JaxRuntimeError):
-            kernels = calls.machine_code(lowered.as_text()) if device.platform == "cpu" else {}
+            kernels = machine.machine_code(lowered.as_text()) if device.platform == "cpu" else {}
             cache.write(
                 path, msgpack.encode([device.client.serialize_executable(executable), kernels])
             )

@@ -55,8 +55,7 @@ class Pass:
         self.instructions = needed(program, self.outputs)
         self.dims = [(c, h, w, self._group) for h, w, c in program.shapes]
         # The values whose gradients are summed apart from the segments that send them.
-        joins = {step.output for step in self.instructions if step.kind == "join"}
-        self._unfolded = joins | {0} if program.folded else range(len(program.shapes))
+        self._unfolded = {0} if program.folded else range(len(program.shapes))
         self._last_reader = {v: step.output for step in self.instructions for v in step.inputs}
 
         forwards = [self._forward_orders(step) for step in self.instructions]
@@ -90,7 +89,7 @@ class Pass:
             measure = (segments.moments, dims[0]) if step.normalises and self._train else None
             return measure, (segments.forward, self._segment(step), len(dims) - 1)
         if step.kind == "join":
-            return None, (segments.joiner, dims, bool(step.chain))
+            return None, (segments.joiner, dims)
         if step.kind == "part":
             return None, None
         return None, (segments.adder, dims[0], len(dims))
@@ -103,14 +102,11 @@ class Pass:
             count, first = arriving[step.output], step.inputs[0]
             gather: Any = (segments.adder, self.dims[step.output], count) if count > 1 else None
             if step.output in pieces:
-                gather = segments.joiner, pieces[step.output], False
+                gather = segments.joiner, pieces[step.output]
             if step.kind == "part":
                 pieces[first] += (self.dims[step.output],)
             arriving.update(step.inputs)
-            if step.kind == "join":
-                dims = tuple(self.dims[value] for value in step.inputs)
-                orders.append((None, None, (segments.splitter, dims, bool(step.chain), count)))
-            elif step.kind == "segment":
+            if step.kind == "segment":
                 addends = 0 if first in self._unfolded else arriving[first] - 1
                 arriving[first] -= addends
                 segment = self._segment(step)
@@ -146,7 +142,7 @@ class Pass:
             found = run(*own, x, *others) if run else [put(np.asarray(x)[step.channels])]
             (values[step.output],) = found
             if tape is not None:
-                tape.append({"segment": (*own, x), "join": (values[step.output],)}.get(step.kind))
+                tape.append((*own, x) if step.kind == "segment" else None)
             for value in step.inputs:
                 if self._last_reader[value] == step.output:
                     values.pop(value, None)
@@ -162,8 +158,10 @@ class Pass:
             parts, arguments, first = arriving.pop(step.output), tape.pop(), step.inputs[0]
             parts = gather(*parts) if gather else parts
             if step.kind == "join":
-                for value, part in zip(step.inputs, run(*arguments, *parts), strict=True):
-                    arriving[value].append(part)
+                ends = np.cumsum([self.dims[value][0] for value in step.inputs])
+                views = np.split(np.asarray(parts[0]), ends[:-1])
+                for value, view in zip(step.inputs, views, strict=True):
+                    arriving[value].append(on.lane.put(view))
                 continue
             for value in step.inputs[step.kind == "segment" :]:
                 arriving[value] += parts

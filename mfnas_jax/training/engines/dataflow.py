@@ -118,29 +118,9 @@ def build_program(
         return values[0] if len(values) == 1 else emit(shape, Instruction("join", tuple(values), 0))
 
     program.outputs = run_network(blueprint, 0, apply, add, join)
-    _share_relus(program)
     if program.folded:
         _share_convolutions(program)
     return program
-
-
-def _starts_with_relu(step: Instruction, value: int) -> bool:
-    return (
-        step.chain[:1] == (layers.Relu(),) and len(step.chain) > 1 and value not in step.inputs[1:]
-    )
-
-
-def _share_relus(program: Program) -> None:
-    """Where every reader of a join starts with a ReLU, the join applies it once for them all."""
-    steps = program.instructions
-    for at, step in enumerate(steps):
-        if step.kind != "join":
-            continue
-        readers = [i for i, reader in enumerate(steps) if step.output in reader.inputs]
-        if all(_starts_with_relu(steps[i], step.output) for i in readers):
-            steps[at] = step._replace(chain=(layers.Relu(),))
-            for i in readers:
-                steps[i] = steps[i]._replace(chain=steps[i].chain[1:])
 
 
 def _share_convolutions(program: Program) -> None:

@@ -159,23 +159,8 @@ def adder(dims: Dims, count: int) -> Traced:
     return lambda *parts: reduce(jnp.add, parts), (_spec(*dims),) * count
 
 
-def joiner(shapes: tuple[Dims, ...], relu: bool) -> Traced:
-    def join(*parts: Array) -> Array:
-        return jnp.concatenate([jax.nn.relu(part) if relu else part for part in parts])
-
-    return join, tuple(_spec(*shape) for shape in shapes)
-
-
-def splitter(shapes: tuple[Dims, ...], relu: bool, count: int) -> Traced:
-    """The gradient of `joiner`, from its result and the `count` gradients that arrive there."""
-    widths = [shape[0] for shape in shapes]
-
-    def split(joined: Array, *gradients: Array) -> list[Array]:
-        # Sliced first, so that each part is one loop with nothing written in between.
-        parts = zip(*(jax.lax.split(x, widths) for x in (joined, *gradients)), strict=True)
-        return [jnp.where((y > 0) | (not relu), reduce(jnp.add, gs), 0) for y, *gs in parts]
-
-    return split, (_spec(sum(widths), *shapes[0][1:]),) * (count + 1)
+def joiner(shapes: tuple[Dims, ...]) -> Traced:
+    return lambda *parts: jnp.concatenate(parts), tuple(_spec(*shape) for shape in shapes)
 
 
 def first_input(recipe: Recipe, normalise: Normalisation, shape: Shape, drawn: bool) -> Traced:

@@ -12,6 +12,7 @@ FLOAT, INT32, INT, POINTER = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.
 LINE = 16  # the floats in a line of the cache
 
 type Index = Value | int
+type Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +46,6 @@ class Value:
         """Of a condition. One of the two must be a `Value`."""
         known: Any = yes if isinstance(yes, Value) else no
         return Value(self.builder, self.builder.select(self.raw, *map(known._beside, (yes, no))))
-
-    def relu(self) -> "Value":
-        return (self < 0).choose(0, self)  # NaN stays NaN
 
     def take(self, places: Sequence[int], more: "Value | None" = None) -> "Value":
         """A vector of these elements. Those of `more` are numbered after this one's."""
@@ -93,15 +91,15 @@ class Buffer:
 
     code: "Code"
     pointer: Any
-    shape: tuple[int, ...]
+    shape: Shape
     strides: tuple[int, ...]
     element: Any = FLOAT
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> "Buffer":
         index = index if isinstance(index, tuple) else (index,)
         offset = sum(at * stride for at, stride in zip(index, self.strides, strict=False))
-        rest = {"shape": self.shape[len(index) :], "strides": self.strides[len(index) :]}
-        return replace(self.moved(offset), **rest)
+        rest = slice(len(index), None)
+        return replace(self.moved(offset), shape=self.shape[rest], strides=self.strides[rest])
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -1,7 +1,6 @@
 """A convolution and its gradients as JAX sees them, in any of the three forms."""
 
-from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -10,38 +9,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfnas_jax.models.kernels.native import bands, calls, patches, winograd
-from mfnas_jax.models.kernels.native.phases import Settings
+from mfnas_jax.models.kernels.native.activations import Activation
 from mfnas_jax.models.kernels.windows import Window
 
 
-def convolve(x: Array, kernel: Array, window: Window, rectify: bool) -> Array:
+def convolve(x: Array, kernel: Array, window: Window, activation: Activation) -> Array:
     """`kernel` is [size, size, channels, features], or has no features if it is depthwise."""
-    if kernel.ndim == 3:
-        form: ModuleType = bands
-    else:
-        pays = window[:2] == (3, 1) and len(x) >= 8 and min(x.shape[1:3]) >= 3
-        form = winograd if pays else patches
-    width = calls.vector_width(batch := x.shape[3])
-    filled = jnp.pad(x, [(0, 0)] * 3 + [(0, -batch % width)])  # empty images fill the last vector
-    return _convolve(form, Settings(window, rectify, width), filled, kernel)[..., :batch]
+    pays = window[:2] == (3, 1) and len(x) >= 8 and min(x.shape[1:3]) >= 3
+    form = bands if kernel.ndim == 3 else winograd if pays else patches
+    filled = jnp.pad(x, [(0, 0)] * 3 + [(0, calls.empty_places(batch := x.shape[3]))])
+    return _convolve(form, (window, activation), filled, kernel)[..., :batch]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _convolve(form: ModuleType, settings: Settings, x: Array, kernel: Array) -> Array:
-    return form.convolve(x, kernel, settings)
+def _convolve(form: ModuleType, settings: Any, x: Array, kernel: Array) -> Array:
+    return form.convolve(x, kernel, *settings)
 
 
-def _forward(form: ModuleType, settings: Settings, x: Any, kernel: Any) -> tuple[Array, Any]:
-    wanted = jax.tree_util.Partial(
-        partial(form.gradients, to_input=x.perturbed, to_kernel=kernel.perturbed),
-        x.value,
-        kernel.value,
-    )
-    return form.convolve(x.value, kernel.value, settings), wanted
+def _forward(form: ModuleType, settings: Any, *given: Any) -> tuple[Array, Any]:
+    """A gradient that nothing needs, such as that of the images, is left out."""
+    values, wanted = [x.value for x in given], [x.perturbed for x in given]
+    pull_back = jax.tree_util.Partial(partial(form.gradients, wanted=wanted), *values)
+    return _convolve(form, settings, *values), pull_back
 
 
-def _backward(form: ModuleType, settings: Settings, gradients: Any, g: Array) -> Sequence[Any]:
-    return gradients(g, settings)
-
-
-_convolve.defvjp(_forward, _backward, symbolic_zeros=True)
+_convolve.defvjp(_forward, lambda _, settings, back, g: back(g, *settings), symbolic_zeros=True)

@@ -6,11 +6,12 @@ A tile is [rows, vectors, the vector's width], and lies in the cache.
 from collections.abc import Iterator
 from itertools import product
 
-from mfnas_jax.models.kernels.native.code import Buffer, Code, Value, Variable, totals
+from mfnas_jax.models.kernels.native.code import Buffer, Value, Variable, totals
 
 
-def mix(code: Code, matrix: Buffer, tile: Buffer) -> Iterator[tuple[Value, Value, Value]]:
+def mix(matrix: Buffer, tile: Buffer) -> Iterator[tuple[Value, Value, Value]]:
     """`matrix @ tile`, as each of its rows, columns and vectors in turn."""
+    code = tile.code
     (rows, vectors), across = (matrix.shape[0], tile.shape[1]), code.registers // 8
     for top, height in code.blocks(rows, 6):
         for left, width in code.blocks(vectors, across):
@@ -26,8 +27,9 @@ def mix(code: Code, matrix: Buffer, tile: Buffer) -> Iterator[tuple[Value, Value
                 yield top + i, left + j, total.value
 
 
-def correlate(code: Code, left: Buffer, right: Buffer, result: Buffer) -> None:
+def correlate(left: Buffer, right: Buffer, result: Buffer) -> None:
     """Add `left @ right.T` to `result`."""
+    code = left.code
     for top, height in code.blocks(left.shape[0], 3 * code.registers // 16):
         for first, width in code.blocks(right.shape[0], 4):
             sums = [[Variable(code.zeros()) for _ in range(width)] for _ in range(height)]

@@ -1,7 +1,8 @@
 """3 x 3 convolution by Winograd's F(4 x 4, 3 x 3), with stride 1 and padding 1.
 
 A square of 4 x 4 outputs takes 36 multiplications a channel pair instead of 144 (Lavin and Gray,
-2016). The three transforms come from evaluating polynomials at five points and at infinity.
+2016). The three transforms come from evaluating polynomials at five points and at infinity. A tile
+is [36 points, channels, vectors, the vector's width].
 """
 
 import math
@@ -13,9 +14,10 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from mfnas_jax.models.kernels.native.calls import MOST_TASKS, Kernel, call, total
+from mfnas_jax.models.kernels.native.activations import Activation, activated, passed_back
+from mfnas_jax.models.kernels.native.calls import call, count_tasks, total
 from mfnas_jax.models.kernels.native.code import INT, Buffer, Code, Index, Value
-from mfnas_jax.models.kernels.native.phases import Settings, place
+from mfnas_jax.models.kernels.native.geometry import place
 from mfnas_jax.models.kernels.native.products import correlate, mix
 from mfnas_jax.models.kernels.windows import Window
 
@@ -29,48 +31,47 @@ def _evaluation(coefficients: int) -> np.ndarray:
 
 
 _OUTPUT = _evaluation(_SIDE)  # A, [6, 4]
-_INPUT = np.linalg.inv(_evaluation(_SPAN)).T  # B^T, [6, 6]
-# Each row of B^T gives a factor to G, which leaves it with multiples of a half.
-_FACTORS = np.array([[row[np.abs(row) > 1e-9][-1]] for row in _INPUT])
-_INPUT = (_INPUT / _FACTORS).round(1)
+_INVERSE = np.linalg.inv(_evaluation(_SPAN)).T
+# Each row gives a factor to G, which leaves it with multiples of a half.
+_FACTORS = np.array([row[np.abs(row) > 1e-9][-1:] for row in _INVERSE])
+_INPUT = (_INVERSE / _FACTORS).round(1)  # B^T, [6, 6]
 _KERNEL = np.kron(*[_FACTORS * _evaluation(3)] * 2).astype(np.float32)  # G on both axes, [36, 9]
 
 
-def _times(matrix: np.ndarray, parts: Sequence[Value]) -> list[Value]:
-    """Terms with the factor 1 come first, so that each of the others is one instruction."""
-    rows = (
-        sorted(zip(row, parts, strict=True), key=lambda t: t[0] != 1) for row in matrix.tolist()
-    )
-    return [reduce(add, (x if by == 1 else x * by for by, x in row if by)) for row in rows]
+def _weighted(factors: list[float], parts: Sequence[Value]) -> Value:
+    """A term with the factor 1 comes first, so that each of the others is one instruction."""
+    terms = sorted(zip(factors, parts, strict=True), key=lambda term: term[0] != 1)
+    return reduce(add, (x if factor == 1 else x * factor for factor, x in terms if factor))
 
 
 def _transform(
     code: Code, matrix: np.ndarray, read: Callable[[Value, int], Value]
 ) -> Iterator[tuple[int, Value, Value]]:
     """`matrix @ square @ matrix.T`, as each of its rows, columns and values in turn."""
-    (new, old) = matrix.shape
-    half = code.scratch(new, old, code.width)
+    (new, old), half = matrix.shape, code.scratch(*matrix.shape, code.width)
     for i in code.range(old):
-        for j, value in enumerate(_times(matrix, [read(i, j) for j in range(old)])):
-            half[j, i].store(value)
-    for j in code.range(new):
-        for i, value in enumerate(_times(matrix, [half[j, i].load() for i in range(old)])):
-            yield i, j, value
+        row = [read(i, j) for j in range(old)]
+        for j, factors in enumerate(matrix.tolist()):
+            half[j, i].store(_weighted(factors, row))
+    for at in code.range(new):
+        column = [half[at, k].load() for k in range(old)]
+        for k, factors in enumerate(matrix.tolist()):
+            yield k, at, _weighted(factors, column)
 
 
 def _squares(shape: Sequence[int]) -> tuple[int, int]:
-    return -(-shape[1] // _SIDE), -(-shape[2] // _SIDE)
+    return math.ceil(shape[1] / _SIDE), math.ceil(shape[2] / _SIDE)
 
 
-def _tiles(code: Code, image: Buffer, run: int) -> Iterator[Buffer]:
-    """For each tile of this task, the places of its squares with their borders: [6, 6, vectors]."""
-    (down, across), a_pixel = _squares(image.shape), image.shape[3] // code.width
-    vectors = down * across * a_pixel
-    count = -(-vectors * code.width // run)
-    places = code.scratch(length := -(-vectors // count), _SPAN, _SPAN, element=INT)
+def _tiles(image: Buffer, run: int) -> Iterator[Buffer]:
+    """For each tile of this task, the places of its squares with their borders: [vectors, 6, 6]."""
+    code, (down, across) = image.code, _squares(image.shape)
+    a_pixel = image.shape[3] // code.width
+    count = math.ceil(down * across * image.shape[3] / run)
+    places = code.scratch(math.ceil(down * across * a_pixel / count), _SPAN, _SPAN, element=INT)
     for number in code.share(count):
-        for at in code.range(length):
-            vector = number * length + at
+        for at in code.range(len(places)):
+            vector = number * len(places) + at
             square, first = vector // a_pixel, vector % a_pixel * code.width
             top, left = square // across * _SIDE - 1, square % across * _SIDE - 1
             for i in code.range(_SPAN):
@@ -79,58 +80,57 @@ def _tiles(code: Code, image: Buffer, run: int) -> Iterator[Buffer]:
         yield places
 
 
-def _point(tile: Buffer, row: Index, column: Index) -> Buffer:
-    return tile.moved(row * (_SPAN * tile.strides[0]) + column * tile.strides[0])
+def _point(tile: Buffer, channel: Value, at: Value, row: Index, column: Index) -> Buffer:
+    return tile[0, channel, at].moved(row * (_SPAN * tile.strides[0]) + column * tile.strides[0])
 
 
 def _read(
-    code: Code, image: Buffer, places: Buffer, matrix: np.ndarray, tile: Buffer, rectify: bool
+    image: Buffer, places: Buffer, matrix: np.ndarray, tile: Buffer, activation: Activation
 ) -> None:
-    """Fill a tile [36, channels, vectors, width]. Only the wider `_INPUT` reads the border."""
-    (zeros := code.scratch(code.width)).store(code.zeros())
-    skipped = (_SPAN - matrix.shape[1]) // 2
+    """Fill a tile with the squares' transforms. Only the wider `_INPUT` reads the border."""
+    code, skipped = image.code, (_SPAN - matrix.shape[1]) // 2
+    (zeros := code.scratch(code.width)).clear()
 
     def pixel(channel: Value, at: Value, i: Value, j: int) -> Value:
-        offset = places[at, skipped, skipped].moved(i * _SPAN + j).load()
+        offset = places[at, i + skipped, j + skipped].load()
         image[channel + 1].moved(offset).prefetch()
-        value = image[channel].moved(offset).unless(offset < 0, zeros).load()
-        return value.relu() if rectify else value
+        return activated(activation, image[channel].moved(offset).unless(offset < 0, zeros).load())
 
     for channel in code.range(len(image)):
         for at in code.range(len(places)):
-            column = tile.moved(channel * tile.strides[1] + at * tile.strides[2])
             for i, j, value in _transform(code, matrix, partial(pixel, channel, at)):
-                _point(column, i, j).store(value)
+                _point(tile, channel, at, i, j).store(value)
 
 
-def _write(code: Code, tile: Buffer, places: Buffer, y: Buffer, gate: Buffer | None) -> None:
-    """Turn a tile of products into pixels. They are zero wherever `gate` is not positive."""
-    for feature in code.range(len(y)):
-        for at in code.range(len(places)):
-            column = tile.moved(feature * tile.strides[1] + at * tile.strides[2])
-            product = lambda i, j, column=column: _point(column, i, j).load()  # noqa: E731
-            for i, j, value in _transform(code, _OUTPUT.T, product):
-                with code.when((offset := places[at, i + 1, j + 1].load()) > -1):
-                    y[feature + 1].moved(offset).prefetch()
-                    if gate is not None:
-                        gate[feature + 1].moved(offset).prefetch()
-                        value = (gate[feature].moved(offset).load() > 0).choose(value, 0)
-                    y[feature].moved(offset).store(value)
+def _write(tile: Buffer, places: Buffer, y: Buffer, x: Buffer, activation: Activation) -> None:
+    """Turn a tile of products into y's pixels, passed back through any activation of x."""
+
+    def product(feature: Value, at: Value, i: Value, j: int) -> Value:
+        return _point(tile, feature, at, i, j).load()
+
+    for feature in y.code.range(len(y)):
+        for at in y.code.range(len(places)):
+            for i, j, value in _transform(y.code, _OUTPUT.T, partial(product, feature, at)):
+                with y.code.when((offset := places[at, i + 1, j + 1].load()) > -1):
+                    for image in (x, y) if activation else (y,):
+                        image[feature + 1].moved(offset).prefetch()
+                    passed = passed_back(activation, x[feature].moved(offset), value)
+                    y[feature].moved(offset).store(passed)
 
 
-def _multiply(code: Code, matrix: Buffer, spectra: Buffer, products: Buffer) -> None:
-    for row, at, value in mix(code, matrix, spectra):
+def _multiply(matrix: Buffer, spectra: Buffer, products: Buffer) -> None:
+    for row, at, value in mix(matrix, spectra):
         products[row, at].store(value)
 
 
-def _forward(code: Code, x: Buffer, weights: Buffer, y: Buffer, rectify: bool) -> None:
-    for places in _tiles(code, x, _RUN):
+def _forward(code: Code, x: Buffer, weights: Buffer, y: Buffer, activation: Activation) -> None:
+    for places in _tiles(x, _RUN):
         # Each point's products replace the spectra of the point before, which halves the tile.
         tile = code.scratch(_POINTS + 1, max(len(x), len(y)), len(places), code.width)
-        _read(code, x, places, _INPUT, spectra := tile.moved(tile.strides[0]), rectify)
+        _read(x, places, _INPUT, spectra := tile.moved(tile.strides[0]), activation)
         for point in code.range(_POINTS):
-            _multiply(code, weights[point].turned(), spectra[point].head(len(x)), tile[point])
-        _write(code, tile, places, y, None)
+            _multiply(weights[point].turned(), spectra[point].head(len(x)), tile[point])
+        _write(tile, places, y, y, None)
 
 
 def _backward(
@@ -140,48 +140,44 @@ def _backward(
     g: Buffer,
     dx: Buffer | None,
     sums: Buffer | None,
-    rectify: bool,
+    activation: Activation,
 ) -> None:
     """The input's gradient convolves g with the turned kernel. Both gradients share g's spectra."""
     if sums:
         sums[code.task].clear()
-    for places in _tiles(code, x, _LONG_RUN):
+    for places in _tiles(x, _LONG_RUN):
         of_x, of_g = (code.scratch(_POINTS, len(v), len(places), code.width) for v in (x, g))
-        _read(code, g, places, _INPUT, of_g, False)
+        _read(g, places, _INPUT, of_g, None)
         if sums:
-            _read(code, x, places, _OUTPUT, of_x, rectify)
+            _read(x, places, _OUTPUT, of_x, activation)
         for point in code.range(_POINTS):
             if sums:
-                correlate(code, of_x[point], of_g[point], sums[code.task, point])
+                correlate(of_x[point], of_g[point], sums[code.task, point])
             if dx:
-                _multiply(code, weights[point], of_g[point], of_x[point])
+                _multiply(weights[point], of_g[point], of_x[point])
         if dx:
-            _write(code, of_x, places, dx, x if rectify else None)
+            _write(of_x, places, dx, x, activation)
 
 
 def _weights(kernel: Array, transform: np.ndarray) -> Array:
     return (transform @ kernel.reshape(9, -1)).reshape(_POINTS, *kernel.shape[2:])
 
 
-def _tasks(shape: Sequence[int]) -> int:
-    return min(-(-math.prod(_squares(shape)) * shape[3] // 128), MOST_TASKS)
+def _tasks(x: Array) -> int:
+    return count_tasks(math.prod(_squares(x.shape)) * x.shape[3] // _LONG_RUN)
 
 
-def convolve(x: Array, kernel: Array, settings: Settings) -> Array:
-    shape, weights = (kernel.shape[3], *x.shape[1:]), _weights(kernel, _KERNEL)
-    return call(
-        Kernel(_forward, (shape,), _tasks(shape), settings.width, (settings.rectify,)), x, weights
-    )[0]
+def convolve(x: Array, kernel: Array, window: Window, activation: Activation) -> Array:
+    shape = kernel.shape[3], *x.shape[1:]
+    return call(_forward, [x, _weights(kernel, _KERNEL)], [shape], (activation,), _tasks(x))[0]
 
 
 def gradients(
-    x: Array, kernel: Array, g: Array, settings: Settings, to_input: bool, to_kernel: bool
+    x: Array, kernel: Array, g: Array, window: Window, activation: Activation, wanted: list[bool]
 ) -> tuple[Any, Any]:
-    weights, tasks = _weights(kernel, turning := _KERNEL[:, ::-1]), _tasks(x.shape)
-    shapes = x.shape if to_input else None, (tasks, *weights.shape) if to_kernel else None
-    dx, sums = call(
-        Kernel(_backward, shapes, tasks, settings.width, (settings.rectify,)), x, weights, g
-    )
-    if not to_kernel:
+    weights, tasks = _weights(kernel, turning := _KERNEL[:, ::-1]), _tasks(x)
+    shapes = [x.shape if wanted[0] else None, (tasks, *weights.shape) if wanted[1] else None]
+    dx, sums = call(_backward, [x, weights, g], shapes, (activation,), tasks)
+    if not wanted[1]:
         return dx, None
     return dx, (turning.T @ total(sums).reshape(_POINTS, -1)).reshape(kernel.shape)

@@ -3,16 +3,8 @@
 from itertools import product
 from typing import NamedTuple
 
-from mfnas_jax.models.kernels.native.code import Buffer, Index, Value
+from mfnas_jax.models.kernels.native.code import Buffer, Shape, Value
 from mfnas_jax.models.kernels.windows import Window
-
-
-class Settings(NamedTuple):
-    """Of a convolution."""
-
-    window: Window
-    rectify: bool  # whether it reads its input through a ReLU
-    width: int  # of a vector
 
 
 class Axis(NamedTuple):
@@ -27,16 +19,22 @@ class Axis(NamedTuple):
 type Phase = tuple[Axis, Axis]
 
 
-def forward(window: Window, sides: tuple[int, ...]) -> list[Phase]:
-    """`sides` are those of the output."""
+def output_shape(window: Window, shape: Shape, features: int) -> Shape:
+    size, stride, before, dilation = window[:4]
+    sides = ((side + 2 * before - (size - 1) * dilation - 1) // stride + 1 for side in shape[1:3])
+    return features, *sides, shape[3]
+
+
+def forward(window: Window, shape: Shape) -> Phase:
+    """From the input to the output, which has this shape."""
     size, stride, before, dilation = window[:4]
     offsets = range(-before, size * dilation - before, dilation)
-    rows, columns = (Axis(range(side), stride, range(size), offsets) for side in sides)
-    return [(rows, columns)]
+    rows, columns = (Axis(range(side), stride, range(size), offsets) for side in shape[1:3])
+    return rows, columns
 
 
-def backward(window: Window, sides: tuple[int, ...]) -> list[Phase]:
-    """From the output's gradient to that of the input, which has these `sides`.
+def backward(window: Window, shape: Shape) -> list[Phase]:
+    """From the output's gradient to that of the input, which has this shape.
 
     Under a stride, neighbouring pixels meet different taps. A phase is those that meet the same.
     """
@@ -52,11 +50,11 @@ def backward(window: Window, sides: tuple[int, ...]) -> list[Phase]:
         offsets = [places[tap][0] for tap in taps]
         return Axis(range(first, side, stride), 1, as_range(taps), as_range(offsets))
 
-    rows, columns = ([axis(side, at) for at in range(stride)] for side in sides)
+    rows, columns = ([axis(side, at) for at in range(stride)] for side in shape[1:3])
     return list(product(rows, columns))
 
 
-def nth(numbers: range, n: Index) -> Index:
+def nth(numbers: range, n: Value) -> Value:
     return n * numbers.step + numbers.start
 
 
