@@ -60,9 +60,14 @@ def _by_channel(values: Array) -> Array:
 def conv(x: Array, kernel: Array, stride: int, padding: int, before: Activation = None) -> Array:
     if not calls.accepted():
         return _by_xla(plain.conv, x, before, kernel, stride, padding)
-    if len(kernel) == 1 and stride > 1:  # XLA joins this to the loops around it
-        x, stride = windows.subsample(x, stride), 1
-    return convolve(x, kernel, Window(len(kernel), stride, padding), before)
+    if len(kernel) > 1:
+        return convolve(x, kernel, Window(len(kernel), stride, padding), before)
+    x = windows.subsample(x, stride) if stride > 1 else x  # XLA joins this to the loops around it
+    # Each pixel counts as an image of its own, so that a batch of any size fills the vectors.
+    pixels = flat(x)[:, None, None]
+    return lax.optimization_barrier(convolve(pixels, kernel, Window(1, 1, 0), before)).reshape(
+        -1, *x.shape[1:]
+    )
 
 
 def depthwise(

@@ -78,7 +78,7 @@ mlir.register_lowering(_call, mlir.lower_fun(_foreign_call), platform="cpu")
 def empty_places(batch: int) -> int:
     """How many empty images fill the last vector. Vectors are narrower if that would be many."""
     widths, _ = machine.vectors()
-    return next(-batch % width for width in widths if -batch % width <= max(batch // 4, 3))
+    return next(-batch % width for width in widths if -batch % width <= max(batch // 3, 3))
 
 
 def count_tasks(worthwhile: int) -> int:

@@ -11,13 +11,13 @@ from jax import Array
 from mfnas_jax.models.kernels.native import geometry
 from mfnas_jax.models.kernels.native.activations import Activation, activated, passed_back
 from mfnas_jax.models.kernels.native.calls import call, count_tasks, total
-from mfnas_jax.models.kernels.native.code import INT, Buffer, Code
+from mfnas_jax.models.kernels.native.code import INT, Buffer, Code, Shape
 from mfnas_jax.models.kernels.native.geometry import Phase, nth, place
 from mfnas_jax.models.kernels.native.products import correlate, mix
 from mfnas_jax.models.kernels.windows import Window
 
 _TILE, _RUN = 2**15, 128  # floats in a tile, and at least in one of its rows
-_TASK = 1024  # floats of each channel that are worth a thread
+_TASK_RUN, _TASK_MACS = 256, 2**20  # the least floats of a channel, and work, that pay for a thread
 
 
 def _tiles(phase: Phase, source: Buffer, target: Buffer) -> Iterator[tuple[Buffer, Buffer]]:
@@ -117,9 +117,14 @@ def _to_kernel(
         correlate(_gather(x, read, activation), _gather(g, written), sums[code.task])
 
 
+def _tasks(output: Shape, kernel: Array) -> int:
+    run = math.prod(output[1:])
+    return count_tasks(min(run // _TASK_RUN, run * kernel.size // _TASK_MACS))
+
+
 def convolve(x: Array, kernel: Array, window: Window, activation: Activation) -> Array:
     shape = geometry.output_shape(window, x.shape, kernel.shape[3])
-    matrix, tasks = kernel.reshape(-1, shape[0]).T, count_tasks(math.prod(shape[1:]) // _TASK)
+    matrix, tasks = kernel.reshape(-1, shape[0]).T, _tasks(shape, kernel)
     return call(_forward, [x, matrix], [shape], (window, activation), tasks)[0]
 
 
@@ -127,7 +132,7 @@ def gradients(
     x: Array, kernel: Array, g: Array, window: Window, activation: Activation, wanted: list[bool]
 ) -> tuple[Any, Any]:
     (size, _, channels, features), settings = kernel.shape, (window, activation)
-    tasks = count_tasks(g.size // features // _TASK)
+    tasks = _tasks(g.shape, kernel)
     if not wanted[0]:  # x is then the images, whose patches are far smaller than g's
         shape = tasks, size * size * channels, features
         (sums,) = call(_to_kernel, [x, g], [shape], settings, tasks)
