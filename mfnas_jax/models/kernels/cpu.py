@@ -64,10 +64,8 @@ def conv(x: Array, kernel: Array, stride: int, padding: int, before: Activation 
         return convolve(x, kernel, Window(len(kernel), stride, padding), before)
     x = windows.subsample(x, stride) if stride > 1 else x  # XLA joins this to the loops around it
     # Each pixel counts as an image of its own, so that a batch of any size fills the vectors.
-    pixels = flat(x)[:, None, None]
-    return lax.optimization_barrier(convolve(pixels, kernel, Window(1, 1, 0), before)).reshape(
-        -1, *x.shape[1:]
-    )
+    y = convolve(flat(x)[:, None, None], kernel, Window(1, 1, 0), before)
+    return lax.optimization_barrier(y).reshape(len(y), *x.shape[1:])
 
 
 def depthwise(

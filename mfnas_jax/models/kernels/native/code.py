@@ -168,8 +168,9 @@ class Code:
         return Value(self.builder, ir.VectorType(FLOAT, count or self.width)(None))
 
     def scratch(self, *shape: int, element: Any = FLOAT) -> Buffer:
-        """Memory of the thread's own. Rows lie an odd number of lines apart, or they would all
-        compete for the same few places in the cache.
+        """Memory of the thread's own.
+
+        Its rows never lie a large power of two apart, where they would evict each other.
         """
         strides, size = [], 1
         for side in reversed(shape):
