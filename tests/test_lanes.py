@@ -1,5 +1,6 @@
 """One training on several CPU cores, and the segments that are kept between runs."""
 
+import platform
 from dataclasses import replace
 
 import jax
@@ -90,3 +91,17 @@ def test_a_second_run_compiles_nothing_even_after_a_run_with_jaxs_own_cache(pyth
     runs = [python("-c", COUNTING, MFNAS_CACHE=str(tmp_path / name)).split() for name in "abb"]
     counts, losses = zip(*runs, strict=True)
     assert int(counts[1]) > 10 and counts[2] == "0" and len(set(losses)) == 1
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators keep nothing")
+def test_freed_memory_is_kept_until_it_is_released(python):
+    script = """
+import numpy as np, psutil
+from mfnas_jax.training import allocator
+allocator.keep_freed_memory()
+for step in (lambda: None, lambda: np.ones(2**25), allocator.release_freed_memory):
+    step()
+    print(psutil.Process().memory_info().rss / 2**28)
+"""
+    before, kept, released = map(float, python("-c", script).split())
+    assert kept - before > 0.9 and released - before < 0.1

@@ -19,7 +19,7 @@ from mfnas_jax.evaluators.base import Evaluator, Job, RunContext, Score
 from mfnas_jax.evaluators.setup import Setup
 from mfnas_jax.models.layout import network_layout
 from mfnas_jax.spaces import Genotype
-from mfnas_jax.training.allocator import prepare_for_cpu_training
+from mfnas_jax.training.allocator import prepare_for_cpu_training, release_freed_memory
 from mfnas_jax.training.engines.choice import build_engine, compile_ahead, compile_threads
 from mfnas_jax.training.engines.dataflow import build_program, step_bytes
 from mfnas_jax.training.evaluation import split_logits
@@ -104,6 +104,8 @@ class TrainingEvaluator(Evaluator):
         label = f"trial {job.number + 1}" + f"/{len(self._trial_epochs)}" * self._exact + "  "
         with self._progress.compiling(label):
             engine = self._engine(job, task)
+        if jax.default_backend() == "cpu":
+            release_freed_memory()
         on_step = self._progress.follow(label, job.epochs, self._trial_epochs[job.number + 1 :])
         folder = self.checkpoint(self._context.checkpoints, job.genotype)
         state, losses = train(task, engine, setup.train, job.epochs, setup.seed, folder, on_step)
