@@ -3,8 +3,8 @@
 FOLDER has NAS-Bench-201's seed means at 12 and 200 epochs as table files: `cifar10_latency.csv.gz`
 (with the columns `edgegpu_latency` and `raspi4_latency`), `cifar100.csv.gz` and
 `imagenet16-120.csv.gz`. Parts: `unlimited`, `limits`, `held-out` (the limits on the other two
-tables), `other-limits`, `all-short`, `parallel`, `baselines`, `misleading`, `front`, `optuna` and
-`syne-tune` (which needs `pip install syne-tune huggingface_hub`).
+tables), `small-budget`, `other-limits`, `all-short`, `parallel`, `baselines`, `misleading`,
+`front`, `optuna` and `syne-tune` (which needs `pip install syne-tune huggingface_hub`).
 Regret is in points of validation accuracy after 200 epochs. `SEEDS` sets the number of searches.
 """
 
@@ -156,6 +156,7 @@ PARTS = {
     "unlimited": unlimited,
     "limits": partial(under_limits, NAMES[:1], ["mfnas-bayes", "largest-first"]),
     "held-out": partial(under_limits, NAMES[1:], ["mfnas-bayes", "largest-first"]),
+    "small-budget": partial(under_limits, NAMES, ["mfnas-bayes", "largest-first"], epochs=200),
     "other-limits": partial(
         under_limits, NAMES[:1], ["mfnas-bayes", "largest-first"], other_limits
     ),

@@ -47,9 +47,30 @@ def test_size_is_worth_only_what_the_trials_bear_out(domain):
     worth, none = worth_by(size), np.full(8, np.nan)
     assert worth(larger + other, none) == pytest.approx(np.log(20))
     assert worth(other - larger, none) == 0
+    hopeless = larger < np.quantile(larger, 0.4)
+    assert worth(-larger - 100 * hopeless, none) < 0.5  # the best are of middling size
     assert worth(larger + other, -larger[::4]) < 0  # full trainings overrule the short ones
     if domain == whole(SPACE):
         assert worth_by(shuffled)(larger + other, none) == 0
+
+
+def test_size_is_tried_first_and_given_up_where_it_hurts():
+    controller = mf.controllers.mfnas_bayes(SPACE, 16, lag=1, epochs=(10, 200), size=size)
+
+    @jax.jit
+    def doublings(key, sign):
+        def trial(state, key):
+            archs, state = controller.ask(key, state, 1)
+            own = archs[:, 0, :2].sum(axis=1)
+            return controller.tell(state, archs, sign * own + 0.1 * archs[:, 0, 2], 10), own[0]
+
+        return jax.lax.scan(trial, controller.init(key), jax.random.split(key, 16))[1]
+
+    keys = jax.random.split(KEY, 8)
+    helps, hurts = (np.array([doublings(key, sign) for key in keys]) for sign in (1.0, -1.0))
+    assert (helps[:, 0] == 10).all() and helps[:, 2:5].mean() > 8  # a random one has 5
+    assert 3 < helps[:, 1].mean() < 7  # which the second is
+    assert hurts[:, 8:].mean() < 3
 
 
 def rugged(choice):

@@ -24,6 +24,7 @@ from mfnas_jax.spaces.domains import as_domain
 
 _RANDOM_STARTS = 5
 _OPTIMISM, _SHORT_OPTIMISM = 2.0, 3.0  # standard deviations added to the mean
+_WIDENING = 0.7  # more of them for each that size is worth, or a few large archs take every trial
 _CONTROL = 4  # one proposal in so many ignores size, so that a wrong trust in it is found out
 _STEPS, _MOST_STEPS = 2, 30  # of tuning, for each trial and for each `tell`
 
@@ -84,7 +85,7 @@ def mfnas_bayes(
         trials, tuning, running = state.model
         posterior = fit(kernel, tuning, trials)
         worth, sizes = forecaster.worth(tuning, trials, posterior.views)
-        worth *= state.asks % _CONTROL > 0
+        worth *= state.asks % _CONTROL != 1
         growth = worth * sizes
         pool = candidates(domain, pool_key, state.seen, trials, posterior, growth, size)
         views = jax.tree.map(jnp.asarray, whole or kernel.views(pool.archs))
@@ -95,14 +96,14 @@ def mfnas_bayes(
             gain = front_gain(cost.sampled, cost.of_pool(pool), cost.of(trials.archs), scores)
 
         def merit(mean: Array, deviation: Array) -> list[Array]:
-            bound = mean + bonus + optimism * deviation
+            bound = mean + bonus + (optimism + _WIDENING * jnp.maximum(worth, 0)) * deviation
             if isinstance(kernel, TrendKernel):  # the random starts are then among its favourites
                 bound = jnp.where(learned, bound, kernel.trend(views) + 2 * ties)
             return [gain(bound), bound, ties] if cost else [bound, ties]
 
         if lag > 1:
             posterior = posterior.awaiting(kernel.views(running), running[:, 0, 0] != BLANK)
-        informed = jnp.where(learned | bool(prior), count, 0)
+        informed = jnp.where(learned | bool(prior) | (worth > 0), count, 0)
         archs = take_batch(pool, views, posterior, merit, size, informed)
         return fill_with_random(domain, random_key, state.seen, archs, count)
 

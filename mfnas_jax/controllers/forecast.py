@@ -5,8 +5,8 @@ With t from 0 at the shortest training to 1 at the full one, in logarithms of ep
     rank(arch, t) = short(arch) + t * (late(arch) + worth * size(arch)) + offset(t)
 
 `short` and `late` are Gaussian processes. `worth` is there because small networks learn sooner,
-so a short training understates what size brings. Its prior mean is positive only as far as the
-short scores show that size helps at all, and longer trainings then correct it.
+so a short training understates what size brings. Its prior mean is positive at first, stays so
+only as far as the short scores show that size helps, and longer trainings then correct it.
 """
 
 import math
@@ -26,6 +26,7 @@ from mfnas_jax.spaces import Domain, Space
 _WIDEST_GAP = 3.0  # in natural logarithms of epochs, each of which size is worth one deviation for
 _OFFSET = 25.0  # the variance of the mean rank at an epoch count, about which nothing is known
 _JITTER = 0.02
+_LEANEST = 0.75  # deviations of size by which the best trials trail the next, if size has no worth
 
 
 class _Seen(NamedTuple):
@@ -41,6 +42,18 @@ class _Fit(NamedTuple):
     weights: Array  # [size], whitened residuals
     progress: Array  # [size], t
     worth: Array  # before the longer trainings
+
+
+def _still_helps(sizes: Array, rewards: Array, among: Array) -> Array:
+    """From 0 to 1. It falls if the best sixth of these trials are smaller than the half after them.
+
+    The smallest networks of a space may be hopeless even where the largest are far from the best.
+    """
+    count, places = among.sum(), (among & (rewards > rewards[:, None])).sum(axis=1)
+    best = among & (places < jnp.maximum(count // 6, 1))
+    others = among & ~best & (places < jnp.maximum(2 * count // 3, 2))
+    lead = jnp.where(others.any(), sizes.mean(where=best) - sizes.mean(where=others), 0)
+    return jnp.clip(2 * (lead + _LEANEST), 0, 1)
 
 
 class Forecaster(NamedTuple):
@@ -75,15 +88,16 @@ class Forecaster(NamedTuple):
         """From 0 to 1: whether the archs that resemble the better trials are the larger ones.
 
         It is judged over the whole domain. Among the trials alone, a search that favours size
-        would find the two correlated just because both rise as it goes on.
+        would find the two correlated just because both rise as it goes on. The first few trials
+        can show little, and give size the benefit of the doubt.
         """
         if not self.size:
             return jnp.zeros(())
         promise = trials.scores() @ self.kernel.between(jnp.exp(tuning[2:]), views, self.typical)
         promise, sizes = promise - promise.mean(), self.size.sampled - self.size.sampled.mean()
         correlation = promise @ sizes / (jnp.linalg.norm(promise) * np.linalg.norm(sizes) + 1e-9)
-        by_chance = 2.2 / len(sizes) ** 0.5 + 10 / jnp.maximum(trials.used.sum(), 1) ** 2
-        return jnp.clip(10 * (correlation - by_chance), 0, 1)
+        needed = 2.2 / len(sizes) ** 0.5 - 10 / jnp.maximum(trials.used.sum(), 1) ** 2
+        return jnp.clip(10 * (correlation - needed), 0, 1)
 
     def _covariances(self, tuning: Array, left: _Seen, right: _Seen) -> tuple[Array, Array]:
         """Of `short` and of `late`. What the kernel cannot explain stays with the arch."""
@@ -97,10 +111,11 @@ class Forecaster(NamedTuple):
         used, peers = trials.used, trials.peers
         lengths = jnp.log(jnp.maximum(trials.epochs / self.shortest, 1))
         progress = used * jnp.minimum(lengths / max(self.gap, 1e-9), self.gap > 0)
-        sizes, worth = own.sizes, self._scale * self._trust(tuning, trials, own.views)
+        sizes, later = own.sizes, trials.epochs > jnp.where(used, trials.epochs, 2**30).min()
+        worth = self._scale * self._trust(tuning, trials, own.views)
+        worth *= _still_helps(sizes, trials.rewards, used & ~later)
         short, late = self._covariances(tuning, own, own)
         late += jnp.outer(sizes, sizes) * (self._scale / 2) ** 2
-        later = trials.epochs > jnp.where(used, trials.epochs, 2**30).min()
         shared = short + jnp.outer(progress, progress) * late + _OFFSET * (peers & later)
         # A rank among few peers is a rough one, but after full training it is what counts.
         noise = _JITTER + later * (1 - progress) / jnp.maximum(peers.sum(axis=1), 1)
