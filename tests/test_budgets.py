@@ -60,6 +60,18 @@ def test_the_winner_is_the_one_that_ends_best_and_the_folder_keeps_it():
     assert report.main(["run"]) == 0
 
 
+@pytest.mark.slow
+def test_full_trainings_find_out_that_size_hurts_late():
+    def overfits(choice, epochs):
+        return score(choice, epochs) * (1 if epochs < 100 else -1)
+
+    settings = {"budget_epochs": 1200, "epochs": (10, 100), "measures": {"params": params}}
+    result = mf.optimize(overfits, SPACE, strategy="mfnas-bayes", parallel=1, **settings)
+    first, second, *_ = (trial.params for trial in result.trials if trial.epochs == 100)
+    assert first >= 4 * second
+    assert result.best.params <= 200  # of 100 to 4,000
+
+
 def test_quotas_share_a_budget_among_the_rungs_that_it_can_pay_for():
     apart, continued = (
         Budget(0, "epochs", (12, 200), False),

@@ -1,13 +1,15 @@
 """How long to train: successive halving within a budget, and ASHA."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
+from mfnas_jax.evaluators.base import Job
 from mfnas_jax.runs.budgets import Budget, Ledger, Step
 from mfnas_jax.runs.results import Trial
 
 _MOST_BRACKETS, _FINALISTS = 3, 3
+_CONTRAST = 4  # the factor in parameters between two candidates that are to show what size does
 _HOPE = 2.0  # standard deviations by which a candidate may trail, and still be worth its epochs
 
 
@@ -51,7 +53,8 @@ def successive_halving(ledger: Ledger) -> Step | None:
         for lower, epochs in filter(owed.__getitem__, owed):
             if _too_early(ledger, lower):
                 return None
-            if trial := _most_promising(ledger, lower, epochs):
+            small = brackets > 1 and _much_smaller(ledger, lower, epochs)
+            if trial := small or _most_promising(ledger, lower, epochs):
                 return Step(epochs, promoted=(trial,))
     if ledger.affords(shortest):
         return Step(shortest, new=1)
@@ -64,6 +67,17 @@ def successive_halving(ledger: Ledger) -> Step | None:
 def _too_early(ledger: Ledger, epochs: int) -> bool:
     """A promotion waits for two thirds of its rung's results."""
     return 3 * sum(job.epochs == epochs for job in ledger.running) > ledger.started[epochs]
+
+
+def _much_smaller(ledger: Ledger, lower: int, epochs: int) -> Trial | None:
+    """A rung's second promotion. Long trainings of one size would not show what size is worth."""
+    if ledger.started[epochs] != 1:
+        return None
+    started = chain[Trial | Job](ledger.finished, ledger.running)
+    first = next(t.genotype for t in started if t.epochs == epochs)
+    size = next((t.params or 0 for t in ledger.finished if t.genotype == first), 0)
+    small = (t for t in ledger.at(lower) if t.params and _CONTRAST * t.params <= size)
+    return next((trial for trial in small if ledger.affords(epochs, trial)), None)
 
 
 def _most_promising(ledger: Ledger, lower: int, epochs: int) -> Trial | None:
