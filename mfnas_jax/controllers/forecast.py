@@ -26,7 +26,7 @@ from mfnas_jax.spaces import Domain, Space
 _WIDEST_GAP = 3.0  # in natural logarithms of epochs, each of which size is worth one deviation for
 _OFFSET = 25.0  # the variance of the mean rank at an epoch count, about which nothing is known
 _JITTER = 0.02
-_LEANEST = 0.75  # deviations of size by which the best trials trail the next, if size has no worth
+_LEANEST = 0.75  # if the best trials are so many deviations smaller, size is worth nothing
 
 
 class _Seen(NamedTuple):

@@ -35,7 +35,8 @@ def successive_halving(ledger: Ledger) -> Step | None:
 
     If the controller forecasts final scores, those choose whom to promote; a promotion that could
     not change the winner gives its epochs to new candidates; and a large budget is cut into
-    brackets, so that the long trainings of one inform the proposals of the next.
+    brackets, so that the long trainings of one inform the proposals of the next. Such a budget also
+    promotes one much smaller candidate to each rung.
     """
     budget, total, shortest = ledger.budget, ledger.spent + ledger.left, ledger.budget.rungs[0]
     counts = quotas(budget, total, ledger.untried + ledger.started[shortest], ledger.workers)
