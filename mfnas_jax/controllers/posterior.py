@@ -11,7 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from mfnas_jax.controllers.memory import Memory
 from mfnas_jax.spaces.base import AnyArray
 
-_CHUNK, _BLOCK = 512, 16
+_CHUNK, _BLOCK = 256, 16
 _STEP = 0.2
 
 Views = tuple[Array, ...]
@@ -84,8 +84,7 @@ class Posterior(NamedTuple):
             return self.weights @ projected, variance, projected.T
 
         num = len(views[0])
-        chunks = -(-num // _CHUNK)
-        width = -(-num // chunks)
+        chunks, width = -(-num // _CHUNK), min(num, _CHUNK)
         padded = (jnp.pad(view, ((0, chunks * width - num), (0, 0))) for view in views)
         parts = jax.lax.map(chunk, tuple(view.reshape(chunks, width, -1) for view in padded))
         return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:num], parts)
