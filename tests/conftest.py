@@ -22,6 +22,8 @@ def pytest_configure(config):
         os.environ["MFNAS_CACHE"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent"  # while another writes
+        # PyTorch's and NumPy's idle threads spin, on cores that the other tests' processes need.
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.hookimpl(tryfirst=True)
