@@ -199,8 +199,9 @@ def test_epsilon_sets_the_share_of_random_places_round_by_round():
         assert len(distinct(nb201(), archs) & top) / 200 == pytest.approx(share, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "most"), [("cifar10", 0.35), slow("cifar100", 1.35), slow("imagenet16-120", 1.0)]
+    ("table", "most"), [("cifar10", 0.35), ("cifar100", 1.35), ("imagenet16-120", 1.0)]
 )
 def test_regret_on_the_real_benchmark(table, most):
     results = [mf.run_search(table=table, seed=seed) for seed in range(200)]
