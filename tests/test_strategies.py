@@ -40,11 +40,12 @@ def distance(a, b):
     return sum(x != y for x, y in zip(a.genotype.ops, b.genotype.ops, strict=True))
 
 
-def test_the_posterior_is_the_textbook_one():
+@pytest.mark.parametrize("slots", [41, 256], ids=["whole", "in chunks"])
+def test_the_posterior_is_the_textbook_one(slots):
     space = nb201()
     kernel, archs = CellKernel.over(space), np.asarray(space.sample(KEY, 1100))
     rewards = np.random.default_rng(0).random(37)
-    memory = Memory.empty(space, 41).add(archs[:37], rewards, np.zeros(37, np.int32))
+    memory = Memory.empty(space, slots).add(archs[:37], rewards, np.zeros(37, np.int32))
     predict = jax.jit(
         lambda memory, views: fit(kernel, initial_tuning(kernel), memory).predict(views)
     )

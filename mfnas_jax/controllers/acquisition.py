@@ -32,7 +32,7 @@ def take_batch(
         archs = archs.at[row].set(jnp.where(free[best], pool.archs[best], BLANK))
         if size > 1:
             # Without the barrier, XLA multiplies a listed domain by itself, and then takes a row.
-            picked = jax.lax.optimization_barrier(tuple(view[best][None] for view in views))
+            picked = jax.lax.optimization_barrier(tuple(view[:, best, None] for view in views))
             (prior,) = posterior.prior(picked, views)
             shared = prior - projected @ projected[best] - earlier[:, best] @ earlier
             shared /= jnp.sqrt(jnp.maximum(variance[best], 0) + posterior.noise)

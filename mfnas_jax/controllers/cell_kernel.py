@@ -5,47 +5,60 @@ Operations are told apart only by position, never by name, and nothing here come
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mfnas_jax.controllers.posterior import Views, squared_distances
-from mfnas_jax.spaces import CellSpace
+from mfnas_jax.spaces import BLANK, CellSpace
 from mfnas_jax.spaces.base import AnyArray
 
 
 def _views(space: CellSpace, archs: AnyArray) -> list[AnyArray]:
+    """Each is [features, num]."""
     xp, nodes = archs.__array_namespace__(), np.arange(space.targets[-1] + 1)
-    on_edge = (space.canonical(archs)[..., None] == np.arange(len(space.ops))).astype(np.float32)
-    ops = on_edge[..., space.real_ops]  # [num, cells, edges, ops]
-    leaves, enters = (
-        (ends[:, None] == nodes).astype(np.float32) for ends in np.array(space.edges).T
+    sources, targets = np.array(space.edges).T
+    leaving, entering = nodes[:, None] == sources, nodes[:, None] == targets  # [nodes, edges]
+    follows = sources[:, None] == targets
+    first, last = sources < space.num_inputs, np.isin(targets, space.outputs)
+
+    def total(among: np.ndarray, values: AnyArray) -> AnyArray:
+        """Sums of `values` [edges, ...] over the edges in each row of `among`."""
+        return xp.tensordot(among.astype(np.float32), values, axes=1)
+
+    picks = space.canonical(archs).T  # [edges, cells, num]
+    if xp is jnp:  # or XLA transposes again in every loop that reads it
+        picks = jax.lax.optimization_barrier(picks.reshape(-1)).reshape(picks.shape)
+    on_edge, ops = (
+        (picks[:, None] == kinds[:, None, None]).astype(np.float32)  # [edges, ops, cells, num]
+        for kinds in (np.arange(len(space.ops)), space.real_ops)
     )
-    starts, ends = nodes < space.num_inputs, np.isin(nodes, space.outputs)
 
     # The number of paths of each length from an input to each edge, and from it to an output.
-    present, follows = ops.sum(axis=-1), enters @ leaves.T
-    before, after = [present * (leaves @ starts)], [present * (enters @ ends)]
+    present = ((picks != space.none) & (picks != BLANK)).astype(np.float32)
+    before, after = [present * first[:, None, None]], [present * last[:, None, None]]
     for _ in space.targets[1:]:
-        before.append(present * (before[-1] @ follows))
-        after.append(present * (after[-1] @ follows.T))
+        before.append(present * total(follows, before[-1]))
+        after.append(present * total(follows.T, after[-1]))
     through = [sum(before[i] * after[n - i] for i in range(n + 1)) for n in range(len(before))]
 
-    def count(weights: AnyArray) -> AnyArray:
-        """[num, cells, kinds, ops], from each edge's weights [num, cells, edges, kinds]."""
+    def meetings(left: AnyArray, right: AnyArray) -> AnyArray:
+        """[i, j, cells, num]: `left[:, i] * right[:, j]`, summed over the first axis."""
         # A sum that fuses into one loop: as a product it would be thousands of tiny matrices.
-        edges = range(len(space.edges))
-        return sum(weights[:, :, edge, :, None] * ops[:, :, edge, None, :] for edge in edges)
+        return sum(left[row, :, None] * right[row] for row in range(len(left)))
 
-    leading_in = xp.swapaxes(xp.tensordot(ops, follows, axes=(2, 0)), -1, -2)
-    by_length, at_the_ends = (xp.stack(x, axis=-1) for x in (through, [before[0], after[0]]))
+    inner = leaving.any(axis=1) & entering.any(axis=1)
+    pairs = (
+        [meetings(total(entering[inner], ops), total(leaving[inner], ops))] if inner.any() else []
+    )
     views = [
         on_edge,  # which operation is on each edge
-        ops.sum(axis=-2),  # how many edges have each
-        count(by_length),  # how often each lies on input-to-output paths of each length
-        count(xp.concatenate([leading_in, at_the_ends], axis=-1)),  # which follows which
+        ops.sum(axis=0),  # how many edges have each
+        meetings(xp.stack(through, axis=1), ops),  # how often each lies on paths of each length
+        xp.concatenate([*pairs, total(np.stack([first, last]), ops)]),  # which follows which
     ]
-    return [view.reshape(len(archs), -1) for view in views]
+    return [view.reshape(-1, len(archs)) for view in views]
 
 
 class CellKernel(NamedTuple):
@@ -61,7 +74,7 @@ class CellKernel(NamedTuple):
         counts = [len(options) for options in space.decisions]
         archs = space.compose(np.random.RandomState(0).randint(counts, size=(4096, len(counts))))
         spreads = [
-            2 * view.var(axis=0).sum() for view in _views(space, archs[space.is_valid(archs)])
+            2 * view.var(axis=1).sum() for view in _views(space, archs[space.is_valid(archs)])
         ]
         return cls(space, tuple(float(spread or 1) ** -0.5 for spread in spreads))
 
@@ -76,4 +89,4 @@ class CellKernel(NamedTuple):
         return total / len(left)
 
     def alone(self, views: Views) -> Array:
-        return jnp.ones(len(views[0]))
+        return jnp.ones(views[0].shape[1])

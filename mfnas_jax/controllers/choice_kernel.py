@@ -60,15 +60,15 @@ class ChoiceKernel(NamedTuple):
             xp.asarray(own)[xp.minimum(picks[:, edge], len(own) - 1)]
             for edge, own in enumerate(self.features)
         ]
-        return (xp.concatenate(rows, axis=1),)
+        return (xp.concatenate(rows, axis=1).T,)
 
     def between(self, weights: Array, left: Views, right: Views) -> Array:
         edges = np.repeat(np.arange(len(self.features)), [own.shape[1] for own in self.features])
-        scales = jnp.sqrt(weights)[edges]
+        scales = jnp.sqrt(weights)[edges, None]
         apart = jnp.sqrt(
             5 * jnp.maximum(squared_distances(left[0] * scales, right[0] * scales), 1e-9)
         )
         return (1 + apart + apart * apart / 3) * jnp.exp(-apart)
 
     def alone(self, views: Views) -> Array:
-        return jnp.ones(len(views[0]))
+        return jnp.ones(views[0].shape[1])

@@ -12,7 +12,6 @@ only as far as the short scores show that size helps, and longer trainings then 
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -35,6 +34,10 @@ class _Seen(NamedTuple):
     networks: Array
     views: Views
     sizes: Array
+
+    def part(self, archs: slice) -> "_Seen":
+        views = tuple(view[:, archs] for view in self.views)
+        return _Seen(self.networks[archs], views, self.sizes[archs])
 
 
 class _Fit(NamedTuple):
@@ -136,8 +139,7 @@ class Forecaster(NamedTuple):
     def forecast(self, tuning: Array, trials: Memory, archs: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of each arch's rank after full training."""
         both, held = self._seen(jnp.concatenate([trials.archs, archs])), len(trials.archs)
-        own = jax.tree.map(lambda rows: rows[:held], both)
-        asked = jax.tree.map(lambda rows: rows[held:], both)
+        own, asked = both.part(slice(held)), both.part(slice(held, None))
         fit, sizes, factors = self._fit(tuning, trials, own), asked.sizes, jnp.exp(tuning)
         short, late = self._covariances(tuning, own, asked)
         doubt = (self._scale / 2) ** 2

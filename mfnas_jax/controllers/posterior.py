@@ -11,11 +11,13 @@ from jax.scipy.linalg import solve_triangular
 from mfnas_jax.controllers.memory import Memory
 from mfnas_jax.spaces.base import AnyArray
 
-_CHUNK, _BLOCK = 256, 16
+_CHUNK = 2**18  # pairs of a trial and an arch that are scored at a time
+_BLOCK = 16
 _STEP = 0.2
+_unfused = jax.lax.optimization_barrier  # a product that XLA fuses with a loop keeps to one core
 
 Views = tuple[Array, ...]
-"""One feature matrix [num, features] for each way of looking at an arch."""
+"""A matrix [features, num] for each way of looking at an arch. Loops vectorise along the archs."""
 
 
 class Kernel(Protocol):
@@ -37,8 +39,8 @@ class Kernel(Protocol):
 
 
 def squared_distances(left: Array, right: Array) -> Array:
-    product = jnp.matmul(left, right.T, precision="highest")
-    return (left * left).sum(axis=1)[:, None] + (right * right).sum(axis=1) - 2 * product
+    product = _unfused(jnp.matmul(left.T, right, precision="highest"))
+    return (left * left).sum(axis=0)[:, None] + (right * right).sum(axis=0) - 2 * product
 
 
 def initial_tuning(kernel: Kernel) -> Array:
@@ -56,7 +58,8 @@ class Posterior(NamedTuple):
 
     def project(self, views: Views) -> Array:
         """[size, num]. Times `weights` it is the mean; times itself, the variance lost."""
-        return jnp.matmul(self.whitening, self.prior(self.views, views), precision="highest")
+        shared = _unfused(self.prior(self.views, views))
+        return jnp.matmul(self.whitening, shared, precision="highest")
 
     def awaiting(self, views: Views, real: Array) -> "Posterior":
         """The same means, and the variances that will remain once these archs have scores."""
@@ -66,7 +69,7 @@ class Posterior(NamedTuple):
         with jax.default_matmul_precision("highest"):
             below = -corner @ known.T @ self.whitening
         return self._replace(
-            views=tuple(map(jnp.concatenate, zip(self.views, views, strict=True))),
+            views=tuple(map(jnp.hstack, zip(self.views, views, strict=True))),
             whitening=jnp.block([[self.whitening, jnp.zeros_like(known)], [below, corner]]),
             weights=jnp.pad(self.weights, (0, len(real))),
         )
@@ -74,19 +77,21 @@ class Posterior(NamedTuple):
     def predict(self, views: Views) -> tuple[Array, Array, Array]:
         """The mean and the variance of each arch, [num], and its projection, [num, size].
 
-        In chunks that stay in the cache. For a whole list the kernel's terms would fill tens of
-        megabytes, which the system maps afresh, page by page, for every proposal.
+        In chunks: for a whole list the kernel's terms would fill tens of megabytes, which the
+        system maps afresh, page by page, for every proposal.
         """
+        num = views[0].shape[1]
+        chunks = -(-num * len(self.weights) // _CHUNK)
+        width = -(-num // chunks)
 
-        def chunk(views: Views) -> tuple[Array, Array, Array]:
-            projected = self.project(views)
-            variance = self.spread(views) - jnp.square(projected).sum(axis=0)
+        def chunk(first: Array) -> tuple[Array, Array, Array]:
+            part = tuple(jax.lax.dynamic_slice_in_dim(view, first, width, 1) for view in padded)
+            projected = self.project(part)
+            variance = self.spread(part) - jnp.square(projected).sum(axis=0)
             return self.weights @ projected, variance, projected.T
 
-        num = len(views[0])
-        chunks, width = -(-num // _CHUNK), min(num, _CHUNK)
-        padded = (jnp.pad(view, ((0, chunks * width - num), (0, 0))) for view in views)
-        parts = jax.lax.map(chunk, tuple(view.reshape(chunks, width, -1) for view in padded))
+        padded = [jnp.pad(view, ((0, 0), (0, chunks * width - num))) for view in views]
+        parts = jax.lax.map(chunk, width * jnp.arange(chunks))
         return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:num], parts)
 
 

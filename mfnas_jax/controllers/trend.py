@@ -28,11 +28,11 @@ class TrendKernel(NamedTuple):
     def views(self, archs: AnyArray) -> Views:
         on_host = isinstance(archs, np.ndarray)
         shares: AnyArray = (self.feature.on_host if on_host else self.feature.of)(archs)
-        return *self.inner.views(archs), (12**0.5 * (shares[:, None] - 0.5)).astype(np.float32)
+        return *self.inner.views(archs), (12**0.5 * (shares[None] - 0.5)).astype(np.float32)
 
     def trend(self, views: Views) -> Array:
         """The feature of each arch, with mean 0 and variance 1."""
-        return views[-1][:, 0]
+        return views[-1][0]
 
     def between(self, weights: Array, left: Views, right: Views) -> Array:
         line = jnp.outer(self.trend(left), self.trend(right))
