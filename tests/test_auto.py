@@ -15,10 +15,10 @@ import mfnas_jax as mf
 from mfnas_jax import report
 from mfnas_jax.auto import planning, running, search, sizing
 from mfnas_jax.auto.__main__ import main
-from mfnas_jax.auto.augmentation import find_augmentation
+from mfnas_jax.auto.augmentation import find_augmentation, mirroring_pays
 from mfnas_jax.auto.config import AutoConfig
 from mfnas_jax.auto.defaults import default_design, smallest_design
-from mfnas_jax.auto.problem import design_of, genotype_of, open_problem
+from mfnas_jax.auto.problem import Marks, design_of, genotype_of, open_problem
 from mfnas_jax.auto.progress import Augmentation, Clock, Plan, Progress, Record, Trial
 from mfnas_jax.auto.proposals import variations
 from mfnas_jax.models.size import blueprint_size
@@ -171,6 +171,18 @@ def test_it_finds_out_which_augmentations_are_safe(first, second, expected, tmp_
     progress = Progress(tmp_path, Clock(60), Record(Plan("", 1, 1, 1e6, 60)))
     parts = smallest_design(problem), MeanImages(problem), progress, limits.config
     assert find_augmentation(problem, *parts)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("on_all", "on_two", "pays"),
+    [(-0.05, 0, True), (0.03, 0, True), (0.1, 0, False), (0, math.log(2), False)],
+    ids=["it helps", "it trails a little", "it trails far", "two of fifty classes merge"],
+)
+def test_mirroring_may_slow_a_short_training_but_not_merge_classes(on_all, on_two, pays):
+    generator, labels = np.random.default_rng(0), np.arange(1000) % 50
+    plain = generator.exponential(0.5, 1000)
+    mirrored = plain * generator.uniform(0.7, 1.3, 1000) + on_all + on_two * (labels < 2)
+    assert mirroring_pays(Marks(0.8, mirrored), Marks(0.8, plain), labels) == pays
 
 
 def test_training_anneals_by_the_clock_or_the_epochs_whichever_ends_first(stripes, monkeypatch):

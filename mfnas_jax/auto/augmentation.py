@@ -22,6 +22,8 @@ _RATE_STEPS, _FEWEST_RATE_STEPS = 2800, 400  # the recipe's own rate suits the f
 _PROBE_STRENGTH = 0.4
 _SMALL_LOSS = 0.03  # a multiple of a loss near zero would mean nothing
 _UNLIKE = 1.03  # of the loss: mirror images that raise it less are like any others
+_SLOWER = 1.1  # likewise: mirroring that costs a short training less pays in a long one
+_CONFUSED = math.log(2) / 2  # half of the loss of a class that cannot be told from another
 _HARMFUL = 1.4  # likewise. Harmless warps also raise the loss of a short training.
 
 
@@ -61,6 +63,21 @@ def _worse(marks: Marks, reference: Marks, factor: float) -> bool:
     return marks.loss > factor * (reference.loss + _SMALL_LOSS) and reference.beats(marks, 2)
 
 
+def mirroring_pays(marks: Marks, plain: Marks, labels: np.ndarray) -> bool:
+    """From short trainings with and without it. There is more to learn with it, so it may trail.
+
+    A small loss over all images can hide two classes that are each other's mirror image.
+    """
+
+    def confused(label: int) -> bool:
+        own, before = (m._replace(losses=m.losses[labels == label]) for m in (marks, plain))
+        return own.loss > before.loss + _CONFUSED and before.beats(own, 2)
+
+    if marks.loss <= plain.loss:
+        return True
+    return marks.loss <= _SLOWER * plain.loss and not any(map(confused, np.unique(labels)))
+
+
 def find_augmentation(
     problem: Problem, design: Design, engine: Engine, progress: Progress, config: AutoConfig
 ) -> tuple[Augmentation, str]:
@@ -89,7 +106,8 @@ def find_augmentation(
     if flip is None:
         state, size = probes[Augmentation(False, "none")].snapshot.state, problem.recipe.batch_size
         mirrored = problem.marks(split_logits(engine, state, problem.valid, size, [mirror]))
-        flip = not _worse(mirrored, plain, _UNLIKE) or probe(True, "none").loss <= plain.loss
+        alike = not _worse(mirrored, plain, _UNLIKE)
+        flip = alike or mirroring_pays(probe(True, "none"), plain, problem.valid.labels)
         why = (
             f"a short training scored {plain.score:.1%}, and {mirrored.score:.1%} on mirror images"
         )
