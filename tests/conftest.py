@@ -70,6 +70,16 @@ def empty_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def unoptimised():
+    """For programs that run only briefly, where LLVM's optimisations take half of a test's time."""
+    import jax  # not before `pytest_configure`, since it reads the environment once
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def refused(capsys):
     """Run a command's `main`, require one line of error and a non-zero status, return the line."""
 

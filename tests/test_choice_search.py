@@ -40,6 +40,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("strategy", "name"), CASES)
+@pytest.mark.usefixtures("unoptimised")
 def test_each_edge_gets_only_its_own_options_and_nothing_repeats(strategy, name):
     domain = DOMAINS[name]()
     space, controller = domain.space, (FACTORIES | BASELINES)[strategy](domain)

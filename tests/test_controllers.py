@@ -63,6 +63,7 @@ def distinct(space, archs):
 
 
 @in_both_spaces
+@pytest.mark.usefixtures("unoptimised")
 def test_vmapped_scans_equal_a_python_loop_and_never_repeat(strategy, space):
     controller, keys = build(strategy, space), jax.random.split(KEY, 2)
     _, batches = jax.jit(jax.vmap(lambda key: scanned_search(controller, key, 25, 8)))(keys)
@@ -79,6 +80,7 @@ def test_vmapped_scans_equal_a_python_loop_and_never_repeat(strategy, space):
 
 
 @in_both_spaces
+@pytest.mark.usefixtures("unoptimised")
 def test_candidates_in_flight_are_not_proposed_again_and_nothing_retraces(strategy, space):
     controller, traces = build(strategy, space), []
 
@@ -97,6 +99,7 @@ def test_candidates_in_flight_are_not_proposed_again_and_nothing_retraces(strate
 
 
 @every_strategy
+@pytest.mark.usefixtures("unoptimised")
 def test_an_exhausted_domain_gives_blanks(strategy):
     controller, space = build(strategy, "tiny"), SPACES["tiny"]
     archs = np.asarray(scanned_search(controller, KEY, 4, 5)[1]).reshape(-1, *space.shape)
@@ -106,6 +109,7 @@ def test_an_exhausted_domain_gives_blanks(strategy):
 
 
 @every_strategy
+@pytest.mark.usefixtures("unoptimised")
 def test_archs_told_from_elsewhere_are_not_proposed(strategy):
     controller = build(strategy, "tiny")
     members = controller.domain.archs
@@ -114,6 +118,7 @@ def test_archs_told_from_elsewhere_are_not_proposed(strategy):
 
 
 @pytest.mark.parametrize("strategy", [s if s == "mfnas" else slow(s) for s in FACTORIES])
+@pytest.mark.usefixtures("unoptimised")
 def test_an_open_domain_keeps_to_a_tight_size_limit(strategy):
     space, skeleton = darts(), Skeleton(cells=8)
     bound = 160_000  # under 1% of random cells are this small
@@ -172,6 +177,7 @@ def test_percentages_and_losses_teach_as_fractions_do(strategy):
 @pytest.mark.parametrize(
     "domain", [whole(nb201()), whole(darts([*"abc"], 2)), OpenDomain(darts([*"abc"], 2))]
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_greedy_proposals_are_the_highest_flows_not_yet_seen(domain):
     space, controller = domain.space, controllers.max_flow(domain)
     everything = whole(space).archs
@@ -188,6 +194,7 @@ def test_greedy_proposals_are_the_highest_flows_not_yet_seen(domain):
         assert ranks(archs) == sorted(ranks(unseen), reverse=True)[:10]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_epsilon_sets_the_share_of_random_places_round_by_round():
     greedy = controllers.max_flow(nb201())
     wrapped = controllers.epsilon_greedy(greedy, (1, 0.6, 0))
