@@ -23,8 +23,8 @@ _PROBE_STRENGTH = 0.4
 _SMALL_LOSS = 0.03  # a multiple of a loss near zero would mean nothing
 _UNLIKE = 1.03  # of the loss: mirror images that raise it less are like any others
 _SLOWER = 1.1  # likewise: mirroring that costs a short training less pays in a long one
-_CONFUSED = math.log(2) / 2  # half of the loss of a class that cannot be told from another
 _HARMFUL = 1.4  # likewise. Harmless warps also raise the loss of a short training.
+_CONFUSED = math.log(2) / 2  # half of the loss of a class that cannot be told from another
 
 
 def strength(epochs: float, params: int, images: int) -> float:

@@ -14,7 +14,7 @@ from mfnas_jax.spaces.base import AnyArray
 _CHUNK = 2**18  # pairs of a trial and an arch that are scored at a time
 _BLOCK = 16
 _STEP = 0.2
-_unfused = jax.lax.optimization_barrier  # a product that XLA fuses with a loop keeps to one core
+_unfused = jax.lax.optimization_barrier  # fused with a loop, a product would run on one core
 
 Views = tuple[Array, ...]
 """A matrix [features, num] for each way of looking at an arch. Loops vectorise along the archs."""
