@@ -40,10 +40,7 @@ def apart(a, b):
     ids=["nb201", "one edge", "darts", "one node"],
 )
 def test_cells_are_as_alike_as_the_counts_on_their_graphs(space):
-    picks = np.random.default_rng(0).integers(
-        list(map(len, space.decisions)), size=(12, len(space.decisions))
-    )
-    kernel, archs = CellKernel.over(space), space.compose(picks)
+    kernel, archs = CellKernel.over(space), np.asarray(space.sample(jax.random.key(0), 12))
     counts = [counted(space, arch) for arch in archs]
     distances = np.array([[list(map(apart, a, b)) for b in counts] for a in counts])
     expected = np.exp(-distances * np.square(kernel.scales)).mean(axis=-1)
