@@ -2,6 +2,7 @@
 
     python benchmarks/auto.py peer CIFAR.npz PEER.py [CASE ...]
     python benchmarks/auto.py search CIFAR.npz
+    python benchmarks/auto.py teacher CIFAR.npz [SET ...]
     python benchmarks/auto.py clock CIFAR.npz PHOTOS/
 
 CIFAR.npz holds 6,000 CIFAR-10 images and a test split. `PEER.py FILE.npz SECONDS MAX_PARAMS [flip]`
@@ -14,6 +15,7 @@ import gzip
 import json
 import os
 import resource
+import string
 import subprocess
 import sys
 import tempfile
@@ -25,7 +27,7 @@ import psutil
 from PIL import Image, ImageDraw, ImageFont
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-GLYPHS = "bdpq25sz3E"
+GLYPHS, FIFTY = "bdpq25sz3E", string.ascii_uppercase + "23456789abdefghnqrt&%?#@"
 CASES = {  # the images, the peer's parameters, and whether the peer mirrors
     "cifar-180k": ("cifar", 180_000, True),
     "cifar-25k": ("cifar", 25_000, True),
@@ -45,7 +47,7 @@ def fashion(count: int) -> dict[str, np.ndarray]:
     return arrays
 
 
-def glyphs() -> dict[str, np.ndarray]:
+def glyphs(characters: str = GLYPHS) -> dict[str, np.ndarray]:
     """Synthetic characters among lines and noise. The mirror image of one is much like another."""
     generator, arrays = np.random.default_rng(0), {}
     fonts = [ImageFont.load_default(size) for size in range(32, 52, 2)]
@@ -55,12 +57,12 @@ def glyphs() -> dict[str, np.ndarray]:
         for _ in range(5):
             pen.line(generator.uniform(0, 64, 4).tolist(), int(generator.integers(60, 160)), 3)
         place, font = generator.uniform(24, 40, 2).tolist(), fonts[generator.integers(len(fonts))]
-        pen.text(place, GLYPHS[label], int(generator.integers(90, 180)), font, "mm")
+        pen.text(place, characters[label], int(generator.integers(90, 180)), font, "mm")
         turned = image.rotate(generator.uniform(-25, 25), Image.Resampling.BILINEAR).reduce(2)
         return generator.normal(np.asarray(turned) + 40.0, 20).clip(0, 255).astype(np.uint8)
 
     for split, count in (("train", 6000), ("test", 4000)):
-        arrays[f"{split}_y"] = np.arange(count) % len(GLYPHS)
+        arrays[f"{split}_y"] = np.arange(count) % len(characters)
         arrays[f"{split}_x"] = np.array([drawn(label) for label in arrays[f"{split}_y"]])
     return arrays
 
@@ -116,6 +118,25 @@ def with_and_without_search(given: argparse.Namespace, scratch: Path) -> None:
         print(f"{flag}: {found}", flush=True)
 
 
+def with_and_without_teacher(given: argparse.Namespace, scratch: Path) -> None:
+    def cifar(count: int) -> dict[str, np.ndarray]:
+        arrays = dict(np.load(given.cifar))
+        taken = np.sort(np.random.default_rng(0).permutation(len(arrays["train_y"]))[:count])
+        return arrays | {name: arrays[name][taken] for name in ("train_x", "train_y")}
+
+    sets = {
+        "cifar": lambda: cifar(6000),
+        "cifar-600": lambda: cifar(600),
+        "fashion": lambda: fashion(6000),
+        "glyphs-50": lambda: glyphs(FIFTY),
+    }
+    for name in [str(given.other), *given.cases] if given.other else sets:
+        data = saved(sets[name](), scratch)
+        for flag in ("--distil", "--no-distil"):
+            found = auto(scratch, data, given.minutes or 10, "--max-params", 12_500, flag)
+            print(f"{name} {flag}: {found}", flush=True)
+
+
 def on_time(given: argparse.Namespace, scratch: Path) -> None:
     sets = {"photos": given.other, "6,000": given.cifar, "60,000": saved(fashion(60_000), scratch)}
     for name, data in sets.items():
@@ -124,6 +145,7 @@ def on_time(given: argparse.Namespace, scratch: Path) -> None:
 
 if __name__ == "__main__":
     parts = {"peer": beside_peer, "search": with_and_without_search, "clock": on_time}
+    parts["teacher"] = with_and_without_teacher
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("cifar", type=Path)

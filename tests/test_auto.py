@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import mfnas_jax as mf
 from mfnas_jax import report
-from mfnas_jax.auto import planning, running, search, sizing
+from mfnas_jax.auto import planning, search, sizing, training
 from mfnas_jax.auto.__main__ import main
 from mfnas_jax.auto.augmentation import find_augmentation, mirroring_pays
 from mfnas_jax.auto.config import AutoConfig
@@ -216,7 +216,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     images, labels = stripes(400, 8)
     np.savez("images.npz", train_x=images, train_y=labels)
     words = ["--data", "images.npz", "--minutes", "30", "--max-params", "1500", "--out", "run"]
-    words.append("--flip")  # on these stripes, the probes would tie
+    words += ["--flip", "--no-distil"]  # on these stripes, the probes for mirroring would tie
     brief = {"trials": 2, "trial_epochs": 3, "trials_end": 900, "finalists": 2}
     monkeypatch.setattr(
         planning, "with_search", lambda plan, *_: replace(plan, **brief, playoff_seconds=2)
@@ -226,7 +226,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
         "winner",
         lambda playoff, default: next(t.genotype for t in playoff if t.genotype != default),
     )
-    monkeypatch.setattr(running, "MOST_EPOCHS", 40)
+    monkeypatch.setattr(training, "MOST_EPOCHS", 40)
 
     def interrupted(task, engine, split, start, deadline, epochs, seed, report=None):
         ended = timed.train_until(task, engine, split, start, deadline, 20, seed)
@@ -236,7 +236,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
         return ended
 
     with monkeypatch.context() as patch:
-        patch.setattr(running, "train_until", interrupted)
+        patch.setattr(training, "train_until", interrupted)
         assert main(words) == 130
     assert "The best model so far" in capsys.readouterr().err
     assert np.mean(np.array(mf.load_model("run").predict(images)) == labels) > 0.9
@@ -251,7 +251,8 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     assert len({trial["genotype"] for trial in result["trials"]}) == len(result["playoff"]) == 2
     assert Path("run/report.html").read_text() == "mine"
 
-    model = mf.auto("images.npz", minutes=30, max_params=1500, flip=True, out="run")  # read back
+    settings = {"minutes": 30, "max_params": 1500, "flip": True, "distil": False}
+    model = mf.auto("images.npz", **settings, out="run")  # read back
     size = blueprint_size(model.network)
     assert model.test_accuracy == result["test_accuracy"] and result["mirrored"]
     assert (result["params"], result["macs"]) == (

@@ -28,8 +28,8 @@ SEARCHED = "searched.npz"
 MISTAKES = "mistakes.npz"
 RUN_FILES = CONFIG, JOURNAL, RESULT, CHECKPOINTS, MODEL, SEARCHED, MISTAKES
 
-_IMPLIED = {"metric": "accuracy", "direction": "maximize", "promote": 0.2}
-"""Settings that format 1 did not record, as its runs had them."""
+_IMPLIED = {"metric": "accuracy", "direction": "maximize", "promote": 0.2, "distil": True}
+"""Settings that earlier runs did not record, at values that let them resume."""
 
 
 class _Cell(msgspec.Struct):

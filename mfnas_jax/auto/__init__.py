@@ -21,6 +21,7 @@ def auto(
     max_macs: int | None = None,
     max_latency_ms: float | None = None,
     search: bool = True,
+    distil: bool = True,
     flip: bool | None = None,
     metric: Literal["accuracy", "balanced-accuracy"] | None = None,
     image_size: int | None = None,
@@ -38,7 +39,8 @@ def auto(
         max_params: the most parameters that the model may have.
         max_macs: the most multiply-accumulates for one image.
         max_latency_ms: the most milliseconds for one image, with onnxruntime on one core here.
-        search: False gives the default network all the time.
+        search: False keeps to the default network.
+        distil: False trains no larger network as a teacher.
         flip: whether mirroring an image is safe. By default a short training finds out.
         out: a folder for the model, its exports and its report, from which the same call resumes.
             Without one nothing is kept, even after an interruption.

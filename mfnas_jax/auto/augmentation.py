@@ -27,10 +27,13 @@ _HARMFUL = 1.4  # likewise. Harmless warps also raise the loss of a short traini
 _CONFUSED = math.log(2) / 2  # half of the loss of a class that cannot be told from another
 
 
-def strength(epochs: float, params: int, images: int) -> float:
-    """Warps pay once a network has the size and the epochs to learn its images by heart."""
+def strength(epochs: float, params: int, images: int, taught: bool) -> float:
+    """Warps pay once a network has the size and the epochs to learn its images by heart.
+
+    A teacher's answers are harder to learn by heart than labels, so its student needs less.
+    """
     longer, larger = math.log2(max(epochs, 1) / 30), math.log2(params / images / 2)
-    return float(np.clip(0.27 + 0.11 * longer + 0.06 * larger, 0.1, 1))
+    return float(np.clip(0.27 + 0.11 * longer + 0.06 * larger - 0.2 * taught, 0.1, 1))
 
 
 def _rate(problem: Problem, images: float) -> float:
@@ -40,10 +43,15 @@ def _rate(problem: Problem, images: float) -> float:
 
 
 def augmented(
-    problem: Problem, design: Design, chosen: Augmentation, epochs: float, images: int
+    problem: Problem,
+    design: Design,
+    chosen: Augmentation,
+    epochs: float,
+    images: int,
+    taught: bool = False,
 ) -> Task:
     """The task of a training of about that many epochs."""
-    amount = strength(epochs, problem.work(design).params, images)
+    amount = strength(epochs, problem.work(design).params, images, taught)
     rate = _rate(problem, epochs * images)
     return problem.task(
         design, flip=chosen.flip, warps=chosen.warps, strength=amount, learning_rate=rate

@@ -27,7 +27,10 @@ class AutoConfig(DataSettings):
         None, "the most milliseconds for one image, with onnxruntime on one core of this machine"
     )
     search: bool | None = setting(
-        None, "--no-search gives the default network all the time (default: search if it pays)"
+        None, "--no-search keeps to the default network (default: search if it pays)"
+    )
+    distil: bool | None = setting(
+        None, "--no-distil trains no larger network as a teacher (default: distil if it pays)"
     )
     flip: bool | None = setting(None, "whether mirroring an image is safe (default: find out)")
     metric: Metric | None = _as_in_train("metric")
@@ -43,4 +46,5 @@ class AutoConfig(DataSettings):
     def identity(self) -> dict[str, Any]:
         """What must be the same for a run to resume, besides its images."""
         names = "minutes", "max_params", "max_macs", "max_latency_ms", "flip", "seed"
-        return {name: getattr(self, name) for name in names} | {"search": self.search is not False}
+        allowed = {name: getattr(self, name) is not False for name in ("search", "distil")}
+        return {name: getattr(self, name) for name in names} | allowed

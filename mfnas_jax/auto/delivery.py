@@ -76,6 +76,14 @@ def _comparison(problem: Problem, progress: Progress, engine_of: EngineOf) -> di
     return {**found, "gain": gain[0], "gain_interval": gain[1]}
 
 
+def _teacher(problem: Problem, progress: Progress) -> dict[str, Any] | None:
+    genotype, epochs = progress.record.plan.teacher, progress.record.teacher_epochs
+    if not epochs:
+        return None
+    params = problem.work(design_of(genotype)).params
+    return {"genotype": genotype, "params": params, "epochs": epochs}
+
+
 def _latency(model: Model, most: float | None, say: Say) -> float:
     """Another program can hold up a measurement, so one above the limit is repeated."""
     for _ in range(_MEASUREMENTS):
@@ -120,6 +128,7 @@ def deliver(
         "class_names": model.class_names,
         "epochs": trained.epochs,
         "augmentation": chosen,
+        "teacher": _teacher(problem, progress),
         "plan": record.plan,
         "comparison": _comparison(problem, progress, engine_of),
         "playoff": record.playoff,

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from mfnas_jax._support.display import Say, duration
 from mfnas_jax.auto.augmentation import PROBES, probe_epochs
+from mfnas_jax.auto.config import AutoConfig
 from mfnas_jax.auto.defaults import default_design, smallest_design
-from mfnas_jax.auto.problem import MOST_EPOCHS, Problem, genotype_of, lanes, on_cpu
+from mfnas_jax.auto.problem import MOST_EPOCHS, Problem, design_of, genotype_of, lanes, on_cpu
 from mfnas_jax.auto.progress import Clock, Plan
 from mfnas_jax.auto.sizing import Limits, guessed_seconds
 from mfnas_jax.errors import InputError
@@ -26,6 +27,9 @@ _PROBE_SHARE = 0.025
 _ENOUGH = 4  # times `wanted_epochs`: past it, a search gains more than a longer training
 _FINAL_SHARE, _PLAYOFF_SHARE = 0.45, 0.45  # of the time, at least; of the search's time
 _LEAST_TRIALS, _MOST_TRIALS, _VALID_A_TRIAL = 8, 120, 25
+_TEACHER_SHARE = 1 / 3  # of the time, at most
+_LEAST_LARGER, _MOST_LARGER = 4, 16  # a teacher's parameters, over the default network's
+_TEACHER_ANYWAY = 100_000  # parameters that a teacher may have, however small that network is
 
 
 def wanted_epochs(images: int) -> float:
@@ -113,15 +117,42 @@ def make_plan(problem: Problem, limits: Limits, clock: Clock, say: Say) -> tuple
         max(probe, _least_probe(problem) * speed),
         clock.seconds - _delivery(problem, speed),
     )
+    if limits.config.distil is not False:
+        plan = with_teacher(plan, problem, clock)
     return with_search(plan, problem, clock, limits.config.search is not False), engine
+
+
+def with_teacher(plan: Plan, problem: Problem, clock: Clock) -> Plan:
+    """Where the limits hold the network back and the time does not, a larger one teaches it."""
+    images, default = len(problem.learning), design_of(plan.default)
+    slowness = plan.seconds_an_image / guessed_seconds(problem, default)
+    ahead = PROBES * plan.probe_seconds + 2 * plan.compile_seconds
+    seconds = _TEACHER_SHARE * (plan.training_end - clock.spent - ahead)
+    params, wanted = problem.work(default).params, wanted_epochs(images) * images
+    bound = Limits(problem, AutoConfig(max_params=max(_MOST_LARGER * params, _TEACHER_ANYWAY)))
+    teacher = default_design(problem, bound, seconds / slowness / wanted)
+    if problem.work(teacher).params < _LEAST_LARGER * params:
+        return plan
+    speed = slowness * guessed_seconds(problem, teacher)
+    return replace(
+        plan,
+        teacher=genotype_of(teacher),
+        teacher_seconds=min(seconds, _ENOUGH * wanted * speed),
+        teacher_seconds_an_image=speed,
+    )
+
+
+def last_speed(plan: Plan) -> float:
+    """The seconds that the last training takes for an image, a teacher's answer included."""
+    return plan.seconds_an_image + _FORWARD * plan.teacher_seconds_an_image
 
 
 def with_search(plan: Plan, problem: Problem, clock: Clock, allowed: bool) -> Plan:
     """A search gets the time that the last training can spare, if that pays for enough trials."""
     images, speed = len(problem.learning), plan.seconds_an_image
     start = clock.spent + PROBES * plan.probe_seconds
-    left = plan.training_end - start
-    spare = left - max(_ENOUGH * wanted_epochs(images) * images * speed, _FINAL_SHARE * left)
+    left, last_epoch = plan.training_end - start - plan.teacher_seconds, images * last_speed(plan)
+    spare = left - max(_ENOUGH * wanted_epochs(images) * last_epoch, _FINAL_SHARE * left)
     most = min(len(problem.valid) // _VALID_A_TRIAL, _MOST_TRIALS)
     epoch = len(problem.train) * speed * lanes()  # on one lane
     overhead = max(plan.compile_seconds, _COMPILE_SECONDS[on_cpu()])
@@ -142,7 +173,7 @@ def with_search(plan: Plan, problem: Problem, clock: Clock, allowed: bool) -> Pl
         trials=min(2 * trials, most),  # the clock ends them, and some networks are quicker
         trial_epochs=max(epochs, (seconds / math.ceil(trials / lanes()) - overhead) / epoch),
         trials_end=start + seconds,
-        final_epochs=min((left - spare) / (images * speed), MOST_EPOCHS),
+        final_epochs=min((left - spare) / last_epoch, MOST_EPOCHS),
         finalists=finalists,
         playoff_seconds=_PLAYOFF_SHARE * spare / math.ceil(finalists / lanes()),
     )
@@ -160,10 +191,16 @@ def plan_lines(plan: Plan, problem: Problem, clock: Clock) -> list[str]:
             f"train the best beside the default network ({duration(playoff)})",
         ]
         start = plan.trials_end + playoff
-    seconds = min(max(plan.training_end - start, 0), MOST_EPOCHS * epoch)
+    if plan.teacher:
+        params = problem.work(design_of(plan.teacher)).params
+        steps.append(f"train a teacher of {params:,} parameters ({duration(plan.teacher_seconds)})")
+        start += plan.teacher_seconds
+    last_epoch = last_speed(plan) * len(problem.learning)
+    seconds = min(max(plan.training_end - start, 0), MOST_EPOCHS * last_epoch)
     steps.append(
-        f"train on all {len(problem.learning):,} images for about {seconds / epoch:,.0f} epochs "
-        f"({duration(seconds)}), then test and export"
+        f"{'learn its answers' if plan.teacher else 'train'} on all {len(problem.learning):,} "
+        f"images for about {seconds / last_epoch:,.0f} epochs ({duration(seconds)}), "
+        "then test and export"
     )
     where = f"{lanes()} core{'s' * (lanes() > 1)}" if on_cpu() else "the accelerator"
     return [

@@ -56,6 +56,9 @@ class Plan(msgspec.Struct, frozen=True):
     final_epochs: float = 0  # as expected
     finalists: int = 0  # the default network included
     playoff_seconds: float = 0  # for each of them
+    teacher: str = ""  # the genotype of a larger network to distil from, if there is one
+    teacher_seconds: float = 0  # of its training
+    teacher_seconds_an_image: float = 0
 
 
 class Augmentation(msgspec.Struct, frozen=True):
@@ -84,6 +87,7 @@ class Record(msgspec.Struct):
     finalists: list[str] | None = None  # the default network first
     playoff: list[Trial] = []
     pick: str | None = None
+    teacher_epochs: float = 0  # once it is trained, if it is used
     best_score: float = -1  # on the validation images, of the model that is in the folder
 
 

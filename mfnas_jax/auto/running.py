@@ -1,7 +1,6 @@
 """A run from its settings to its folder: plan, probe, search, train, deliver."""
 
 import shutil
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,19 +11,16 @@ from mfnas_jax.auto import augmentation
 from mfnas_jax.auto.config import AutoConfig
 from mfnas_jax.auto.delivery import deliver, write_report
 from mfnas_jax.auto.planning import make_plan, plan_lines
-from mfnas_jax.auto.problem import MOST_EPOCHS, SPACE, Problem, design_of, open_problem
-from mfnas_jax.auto.progress import Augmentation, Clock, Plan, Progress, Record
-from mfnas_jax.auto.search import Search, finalist_name
+from mfnas_jax.auto.problem import SPACE, Problem, design_of, open_problem
+from mfnas_jax.auto.progress import Clock, Plan, Progress, Record
+from mfnas_jax.auto.search import Search
 from mfnas_jax.auto.sizing import Limits
+from mfnas_jax.auto.training import LongTrainings
 from mfnas_jax.errors import InputError
 from mfnas_jax.spaces.devices import outline
 from mfnas_jax.training.allocator import prepare_for_cpu_training
 from mfnas_jax.training.engines.choice import build_engine
-from mfnas_jax.training.step import Engine, Task
-from mfnas_jax.training.timed import Snapshot, train_until
-
-_FINAL = "final"
-_BETWEEN_SAVES, _BETWEEN_LINES, _COOLING = 5.0, 20.0, 2.0  # seconds
+from mfnas_jax.training.step import Engine
 
 
 def run_auto(
@@ -104,58 +100,6 @@ def _run(
         search = Search(problem, limits, progress, record.augmentation, config.seed, say)
         record.pick = plan.default if plan.no_search else search.run()
         progress.save()
-    engine = engine_of(record.pick)
-    trained = _train_pick(problem, progress, record.augmentation, engine, config.seed, say)
+    trainings = LongTrainings(problem, progress, record.augmentation, config.seed, say)
+    trained, engines[record.pick] = trainings.run(record.pick, engine_of)
     deliver(problem, limits, progress, engine_of, trained, say)
-
-
-def _train_pick(
-    problem: Problem, progress: Progress, chosen: Augmentation, engine: Engine, seed: int, say: Say
-) -> Snapshot:
-    """On all learning images, until the time is up. It starts from its best weights so far."""
-    record, clock, images = progress.record, progress.clock, len(problem.learning)
-    design = design_of(record.pick or "")
-    places = [n for n, trial in enumerate(record.playoff) if trial.genotype == record.pick]
-    earlier = progress.kept(finalist_name(places[0]) if places else augmentation.PROBE)
-    fresh = Snapshot(earlier.state if earlier else problem.task(design).initial_state(seed))
-    latest = progress.kept(_FINAL) or fresh
-    epoch = record.plan.seconds_an_image * images
-    # However late it is, a training that has not begun must take some steps.
-    end = max(record.plan.training_end, clock.spent + _COOLING)
-    epochs = min(latest.epochs + (end - clock.spent) / epoch, MOST_EPOCHS)
-    task = augmentation.augmented(problem, design, chosen, epochs, images)
-    saved = said = time.monotonic()
-
-    def report(snapshot: Snapshot) -> None:
-        nonlocal latest, saved, said
-        latest, now = snapshot, time.monotonic()
-        if now - saved > _BETWEEN_SAVES:
-            saved = now
-            progress.keep(_FINAL, snapshot)
-        if now - said > _BETWEEN_LINES:
-            said = now
-            say(
-                f"epoch {snapshot.epochs:,.0f}  loss {snapshot.losses[-1]:.3f}  "
-                f"{snapshot.share:.0%} done, {duration(max(clock.left, 0))} left"
-            )
-
-    try:
-        latest = train_until(
-            task, engine, problem.learning, latest, clock.at(end), MOST_EPOCHS, seed + 1, report
-        )
-    except KeyboardInterrupt:
-        progress.keep(_FINAL, latest)
-        _cool(problem, progress, task, engine, latest)
-        raise
-    progress.keep(_FINAL, latest)
-    return latest
-
-
-def _cool(
-    problem: Problem, progress: Progress, task: Task, engine: Engine, latest: Snapshot
-) -> None:
-    """Offer a copy whose rate has been run down. At a high rate a network scores far worse."""
-    deadline, design = time.monotonic() + _COOLING, design_of(progress.record.pick or "")
-    state = train_until(task, engine, problem.learning, latest, deadline, MOST_EPOCHS, 0).state
-    marks = problem.marks(problem.logits(engine, state, problem.valid, False))
-    progress.offer(problem.model(design, state), marks)

@@ -55,6 +55,12 @@ def _search_lines(result: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def _teacher_line(teacher: Mapping[str, Any] | None) -> dict[str, str]:
+    if not teacher:
+        return {}
+    return {"Teacher": f"{teacher['params']:,} parameters, after {teacher['epochs']:,.0f} epochs"}
+
+
 def findings(result: Mapping[str, Any]) -> dict[str, str]:
     """Labelled lines."""
     both = ", each for an image and its mirror image together" * result["mirrored"]
@@ -64,6 +70,7 @@ def findings(result: Mapping[str, Any]) -> dict[str, str]:
         "Size": f"{result['params']:,} parameters; {result['macs']:,} MACs and "
         f"{result['latency_ms']:.2g} ms on one core{both}",
         "Time": f"{duration(result['seconds'])}, ending with {result['epochs']:,.0f} epochs",
+        **_teacher_line(result.get("teacher")),
         **_search_lines(result),
     }
 

@@ -17,6 +17,9 @@ from mfnas_jax.training.augment import Normalisation
 from mfnas_jax.training.muon import muon_update
 from mfnas_jax.training.recipes import Recipe
 
+TEMPERATURE = 2.0
+"""In distillation, both networks' logits are divided by it, so the wrong classes count too."""
+
 
 class TrainState(NamedTuple):
     """Flat float32 vectors, in the order of the network's `Layout`."""
@@ -31,6 +34,7 @@ class Batch(NamedTuple):
     labels: Any  # [batch]
     draws: Any  # [batch, DRAWS]
     path_scales: Any  # [batch, drop paths], or None without drop-path
+    teacher_logits: Any = None  # [batch, classes], in distillation
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Task:
     blueprint: Blueprint
     recipe: Recipe
     normalise: Normalisation
+    teacher_outputs: int = 0  # in distillation, the number of classes
 
     @cached_property
     def layout(self) -> Layout:
@@ -86,14 +91,26 @@ class Engine(Stepper, Protocol):
         """Evaluate one full batch of uint8 images."""
 
 
-def loss(recipe: Recipe, logits: Sequence[Array], labels: Array) -> Array:
-    """Mean cross-entropy of the main head, plus the auxiliary head's share."""
-    targets = optax.smooth_labels(
-        jax.nn.one_hot(labels, logits[0].shape[1]), recipe.label_smoothing
-    )
-    if recipe.class_weights:  # they average 1 over the training set, so no batch is rescaled
-        targets *= jnp.array(recipe.class_weights, targets.dtype)[labels, None]
-    main, *auxiliary = (optax.softmax_cross_entropy(x, targets).mean() for x in logits)
+def loss(
+    recipe: Recipe, logits: Sequence[Array], labels: Array, teacher_logits: Array | None = None
+) -> Array:
+    """Mean cross-entropy of the main head, plus the auxiliary head's share.
+
+    With a teacher it is the divergence from the teacher's answers, and labels only weight images.
+    """
+
+    def each(x: Array) -> Array:
+        if teacher_logits is None:
+            targets = jax.nn.one_hot(labels, x.shape[1])
+            return optax.softmax_cross_entropy(
+                x, optax.smooth_labels(targets, recipe.label_smoothing)
+            )
+        soft = (jax.nn.log_softmax(own / TEMPERATURE) for own in (x, teacher_logits))
+        return TEMPERATURE**2 * optax.losses.kl_divergence_with_log_targets(*soft)
+
+    # They average 1 over the training set, so no batch is rescaled.
+    weights = jnp.array(recipe.class_weights)[labels] if recipe.class_weights else 1
+    main, *auxiliary = ((weights * each(x)).mean() for x in logits)
     return main + recipe.auxiliary * sum(auxiliary)
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from mfnas_jax.data.splits import Split
-from mfnas_jax.training.step import Engine, Task, TrainState
+from mfnas_jax.training.step import Stepper, Task, TrainState
 from mfnas_jax.training.trainer import DivergedError, epoch_batches
 
 _STEPS_AHEAD = 8
@@ -31,7 +31,7 @@ class Snapshot(NamedTuple):
 
 def train_until(
     task: Task,
-    engine: Engine,
+    engine: Stepper,
     split: Split,
     start: Snapshot,
     deadline: float,

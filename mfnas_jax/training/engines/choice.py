@@ -91,7 +91,7 @@ def build_engine(
         if engine := _if_sound(check, tuned, say):
             return engine
     elif len(devices) == 1 and devices[0].platform == "cpu" and dtype == jnp.float32:
-        grouped = task.recipe.group is not None
+        grouped = task.recipe.group is not None or task.teacher_outputs > 0
         return GroupedEngine(task, trains, cores) if grouped else SegmentedEngine(task, trains)
     return JittedEngine(task, devices, dtype, trains)
 

@@ -27,7 +27,8 @@ def step_program(task: Task, dtype: Any, network: MergedNetwork | None = None) -
 
         def objective(params: Array) -> tuple[Array, tuple[Array, Array]]:
             logits, stats = network.logits(params, state.stats, x, training, batch.path_scales)
-            return loss(task.recipe, logits, batch.labels), (logits[0], stats())
+            value = loss(task.recipe, logits, batch.labels, batch.teacher_logits)
+            return value, (logits[0], stats())
 
         (value, (logits, stats)), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
         return *task.descend(state, grads, stats, rate, network.orders[0]), value, logits

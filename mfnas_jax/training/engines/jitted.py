@@ -17,11 +17,13 @@ _AXIS = "batch"
 def example_batch(task: Task, size: int | None = None) -> Batch:
     """Noise in the shapes that a step takes, with no path dropped."""
     generator, size = np.random.default_rng(0), size or task.recipe.batch_size
+    outputs = task.teacher_outputs
     return Batch(
         generator.integers(256, size=(size, *task.blueprint.image_shape), dtype=np.uint8),
         np.arange(size, dtype=np.int32) % 2,
         generator.random((size, DRAWS), np.float32),
         np.ones((size, task.layout.drop_paths), np.float32) if task.recipe.drop_path else None,
+        generator.random((size, outputs), np.float32) if outputs else None,
     )
 
 
@@ -35,7 +37,8 @@ def loss_and_gradient(
         logits, changed = network.apply(
             variables, x, True, batch.path_scales, mutable="batch_stats"
         )
-        return loss(task.recipe, logits, batch.labels), flat_stats(task.layout, changed)
+        value = loss(task.recipe, logits, batch.labels, batch.teacher_logits)
+        return value, flat_stats(task.layout, changed)
 
     (value, new_stats), grads = jax.value_and_grad(objective, has_aux=True)(params)
     return value, grads, new_stats
