@@ -1,6 +1,7 @@
-"""The default network: what `auto` trains if it does not search."""
+"""The default network, which `auto` trains if it does not search; and its teacher."""
 
 import math
+from collections.abc import Callable
 
 from mfnas_jax.auto.problem import Problem
 from mfnas_jax.auto.sizing import Limits, guessed_seconds, scaled, topped_up, widest
@@ -37,21 +38,32 @@ def smallest_design(problem: Problem) -> Design:
     return scaled(_shapes(problem, "separable")[-1], 0)
 
 
-def default_design(problem: Problem, limits: Limits, seconds_an_image: float) -> Design:
-    """The widest that meets the limits and that trains that fast, by `guessed_seconds`.
-
-    Separable blocks make the most of few parameters or MACs, and plain ones of a short time.
-    """
+def _fitting(problem: Problem, limits: Limits, seconds_an_image: float) -> Callable[[Design], bool]:
     most = max(_PARAMS_AN_IMAGE * len(problem.learning), _PARAMS_ANYWAY)
 
     def fits(design: Design) -> bool:
         in_time = guessed_seconds(problem, design) <= seconds_an_image
         return in_time and problem.work(design).params <= most and limits.allow(design)
 
+    return fits
+
+
+def residual_design(problem: Problem, limits: Limits, seconds_an_image: float) -> Design | None:
+    """The widest of residual blocks that fits, if any does. A teacher is always of this kind."""
+    fits = _fitting(problem, limits, seconds_an_image)
+    found = widest(_shapes(problem, "residual")[0], fits)
+    return found and topped_up(found, fits)
+
+
+def default_design(problem: Problem, limits: Limits, seconds_an_image: float) -> Design:
+    """The widest that meets the limits and that trains that fast, by `guessed_seconds`.
+
+    Separable blocks make the most of few parameters or MACs, and plain ones of a short time.
+    """
+    fits, found = _fitting(problem, limits, seconds_an_image), None
     plain = widest(_shapes(problem, "residual")[0], fits)
     if plain and problem.work(plain).params >= _PLAIN_FROM:
         return topped_up(plain, fits)
-    found = None
     for shape in _shapes(problem, "separable"):
         found = widest(shape, fits) or found
         if found and max(stage.width for stage in found.stages) >= _NARROWEST:

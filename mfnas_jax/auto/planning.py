@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from mfnas_jax._support.display import Say, duration
 from mfnas_jax.auto.augmentation import PROBES, probe_epochs
 from mfnas_jax.auto.config import AutoConfig
-from mfnas_jax.auto.defaults import default_design, smallest_design
+from mfnas_jax.auto.defaults import default_design, residual_design, smallest_design
 from mfnas_jax.auto.problem import MOST_EPOCHS, Problem, design_of, genotype_of, lanes, on_cpu
 from mfnas_jax.auto.progress import Clock, Plan
 from mfnas_jax.auto.sizing import Limits, guessed_seconds
@@ -130,8 +130,8 @@ def with_teacher(plan: Plan, problem: Problem, clock: Clock) -> Plan:
     seconds = _TEACHER_SHARE * (plan.training_end - clock.spent - ahead)
     params, wanted = problem.work(default).params, wanted_epochs(images) * images
     bound = Limits(problem, AutoConfig(max_params=max(_MOST_LARGER * params, _TEACHER_ANYWAY)))
-    teacher = default_design(problem, bound, seconds / slowness / wanted)
-    if problem.work(teacher).params < _LEAST_LARGER * params:
+    teacher = residual_design(problem, bound, seconds / slowness / wanted)
+    if not teacher or problem.work(teacher).params < _LEAST_LARGER * params:
         return plan
     speed = slowness * guessed_seconds(problem, teacher)
     return replace(
