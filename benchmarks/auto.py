@@ -114,7 +114,8 @@ def beside_peer(given: argparse.Namespace, scratch: Path) -> None:
 
 def with_and_without_search(given: argparse.Namespace, scratch: Path) -> None:
     for flag in ("--search", "--no-search"):
-        found = auto(scratch, given.cifar, given.minutes or 20, "--max-params", 12_500, flag)
+        flags = "--max-params", 12_500, "--no-distil", flag
+        found = auto(scratch, given.cifar, given.minutes or 20, *flags)
         print(f"{flag}: {found}", flush=True)
 
 
