@@ -100,7 +100,6 @@ def test_a_teacher_that_had_no_time_is_not_used(stripes, monkeypatch, tmp_path):
         fetch=lambda state: state,
         step=lambda state, batch, rate: (batches.append(batch) or state, 0.0),
     )
-    monkeypatch.setattr(training, "build_engine", lambda task, say: engine)
     monkeypatch.setattr(training, "MOST_EPOCHS", 3)
     progress = Progress(tmp_path, Clock(plan.training_end, plan.training_end), Record(plan))
     progress.save()

@@ -36,7 +36,7 @@ class LongTrainings:
     def run(self, pick: str, engine_of: Callable[[str], Engine]) -> tuple[Snapshot, Engine]:
         """The pick, trained until the time is up from its best weights so far; and its engine."""
         problem, design = self.problem, design_of(pick)
-        teacher = self._teacher() if self._plan.teacher else None
+        teacher = self._teacher(engine_of) if self._plan.teacher else None
         taught = replace(problem.task(design), teacher_outputs=problem.classes)
         engine = build_engine(taught, say=self.say) if teacher else engine_of(pick)
         places = [n for n, trial in enumerate(self._record.playoff) if trial.genotype == pick]
@@ -57,10 +57,10 @@ class LongTrainings:
             self.progress.offer(problem.model(design, cooled.state), marks)
             raise
 
-    def _teacher(self) -> tuple[Engine, TrainState] | None:
+    def _teacher(self, engine_of: Callable[[str], Engine]) -> tuple[Engine, TrainState] | None:
         """Its engine and its placed weights, unless the machine has left it too little time."""
         plan, design = self._plan, design_of(self._plan.teacher)
-        engine = build_engine(bare := self.problem.task(design), say=self.say)
+        engine, bare = engine_of(plan.teacher), self.problem.task(design)
         trained = self.progress.kept(_TEACHER) or Snapshot(bare.initial_state(self.seed))
         planned = plan.teacher_seconds / plan.teacher_seconds_an_image / len(self.problem.learning)
         if trained.share < 1:
