@@ -138,7 +138,9 @@ def step_times(args, cases: list[list], modes: list[str]) -> dict[str, list[floa
 
     def timed(mode, run):
         steps = 2 if args.small or mode == "eager" else 20
-        return 1000 * median_seconds(lambda: run(steps)) / steps
+        milliseconds = 1000 * median_seconds(lambda: run(steps)) / steps
+        print(f"  {mode}: {milliseconds:.2f} ms", file=sys.stderr)
+        return milliseconds
 
     if modes == ["ours"]:
         with ThreadPoolExecutor(len(cases)) as pool:
@@ -215,7 +217,8 @@ def commands(args) -> bool:
         ["predict", model, folder / "one.png"],
         ["export", model],
     ]
-    chains["auto"] = [["auto", *few[:2], "--minutes", 1, "--out", folder / "auto"]]
+    minutes = 1 if args.small else 4  # all of these compile at once, which slows each
+    chains["auto"] = [["auto", *few[:2], "--minutes", minutes, "--out", folder / "auto"]]
 
     def run(chain):
         start = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from mfnas_jax._support.display import Say, duration
@@ -36,9 +37,14 @@ class LongTrainings:
     def run(self, pick: str, engine_of: Callable[[str], Engine]) -> tuple[Snapshot, Engine]:
         """The pick, trained until the time is up from its best weights so far; and its engine."""
         problem, design = self.problem, design_of(pick)
-        teacher = self._teacher(engine_of) if self._plan.teacher else None
         taught = replace(problem.task(design), teacher_outputs=problem.classes)
-        engine = build_engine(taught, say=self.say) if teacher else engine_of(pick)
+        teacher = None
+        if self._plan.teacher:
+            beside = ThreadPoolExecutor(1)  # the student compiles while its teacher does
+            student = beside.submit(build_engine, taught, say=self.say)
+            beside.shutdown(wait=False)
+            teacher = self._teacher(engine_of)
+        engine = student.result() if teacher else engine_of(pick)
         places = [n for n, trial in enumerate(self._record.playoff) if trial.genotype == pick]
         earlier = self.progress.kept(finalist_name(places[0]) if places else PROBE)
         fresh = Snapshot(earlier.state if earlier else taught.initial_state(self.seed))
