@@ -128,25 +128,19 @@ def step_cases(args) -> dict[str, tuple]:
 def step_times(args, cases: list[list], modes: list[str]) -> dict[str, list[float]]:
     """Milliseconds for each case, by mode."""
 
-    def build(mode, case):
+    def timed(mode, case):
         genotype, cells, channels, name = case
         recipe = replace(RECIPES[name], batch_size=8) if args.small else RECIPES[name]
         images, labels = synthetic(recipe.batch_size, 0)
         skeleton = Skeleton(cells, channels, auxiliary=recipe.auxiliary > 0)
         parts = mf.parse_genotype(genotype), skeleton, recipe, images, labels.astype(np.int32)
-        return our_step(*parts) if mode == "ours" else pytorch_step(*parts, mode)
-
-    def timed(mode, run):
+        run = our_step(*parts) if mode == "ours" else pytorch_step(*parts, mode)
         steps = 2 if args.small or mode == "eager" else 20
         milliseconds = 1000 * median_seconds(lambda: run(steps)) / steps
-        print(f"  {mode}: {milliseconds:.2f} ms", file=sys.stderr)
+        print(f"  {mode}, {cells} cells: {milliseconds:.2f} ms", file=sys.stderr)
         return milliseconds
 
-    if modes == ["ours"]:
-        with ThreadPoolExecutor(len(cases)) as pool:
-            runs = list(pool.map(lambda case: build("ours", case), cases))
-        return {"ours": [timed("ours", run) for run in runs]}
-    return {mode: [timed(mode, build(mode, case)) for case in cases] for mode in modes}
+    return {mode: [timed(mode, case) for case in cases] for mode in modes}
 
 
 def step(args) -> bool:

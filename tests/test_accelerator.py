@@ -17,7 +17,7 @@ from mfnas_jax.models.blueprints import Skeleton, blueprint
 from mfnas_jax.models.merging import MERGE_UP_TO, Dense, merged_routes
 from mfnas_jax.training import progress
 from mfnas_jax.training.augment import Normalisation
-from mfnas_jax.training.compilation import cache, verdict
+from mfnas_jax.training.compilation import cache, programs, verdict
 from mfnas_jax.training.compilation.options import TUNED, usable
 from mfnas_jax.training.compilation.programs import Program
 from mfnas_jax.training.engines import choice as engines
@@ -61,6 +61,19 @@ def compiled(monkeypatch):
     return found
 
 
+@pytest.fixture
+def runners(monkeypatch):
+    """The threads that have run a program. On a card, two at once can crash the driver."""
+    found = set()
+
+    def execute(*arguments, real=programs._execute):
+        found.add(threading.current_thread())
+        return real(*arguments)
+
+    monkeypatch.setattr(programs, "_execute", execute)
+    return found
+
+
 def scaling(factor):
     return Program(lambda x: (factor * x,), (np.ones(3, "f"),), factor, TUNED)
 
@@ -85,6 +98,27 @@ def test_a_program_is_compiled_once_and_changes_no_global_setting(card, compiled
     assert [scaled(factor, card) for factor in (2, 3, 2, 3)] == [2, 3, 2, 3]
     assert [identity for identity, _ in compiled] == [3, 2]
     assert (dict(os.environ), dict(jax.config.values)) == before
+
+
+def test_a_convolution_runs_outside_any_graph_before_the_first_program(card, monkeypatch):
+    calls = []
+    for module, name in ((jax.lax, "conv"), (programs, "_execute")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, f=real, n=name: calls.append(n) or f(*a))
+    programs._start_cudnn.cache_clear()
+    assert scaled(2, card) == 2 and scaled(3, card) == 3
+    assert calls == ["conv", *["_execute"] * 4]
+
+
+def test_a_step_that_cannot_be_compiled_ahead_is_taken_plain(card, engine_pair, monkeypatch):
+    def refuse(*_):
+        raise jax.errors.JaxRuntimeError("no such kernel")
+
+    monkeypatch.setattr(Program, "lower", refuse)
+    monkeypatch.setattr(verdict.Check, "passes", lambda *_: True)
+    monkeypatch.setattr(engines, "JittedEngine", lambda *_: engine_pair[1])
+    assert engines.engine_ahead(TASK, (lines := []).append)() is engine_pair[1]
+    assert len(lines) == 1 and "no such kernel" in lines[0]
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "foreign"])
@@ -157,7 +191,13 @@ def test_the_first_step_is_checked_once(card, engine_pair, fault, monkeypatch):
             state = state._replace(momentum=state.momentum.at[::2].set(0))
         return state, value
 
+    def plain_step(*arguments, real=plain.step):
+        assert threading.current_thread() is threading.main_thread()
+        return real(*arguments)
+
     monkeypatch.setattr(tuned, "step", step)
+    monkeypatch.setattr(plain, "step", plain_step)
+    monkeypatch.setattr(Program, "compile_ahead", lambda *_: None)
     monkeypatch.setattr(engines, "TunedEngine", lambda *_: tuned)
     for module in ("choice", "checks"):
         monkeypatch.setattr(
@@ -173,9 +213,10 @@ def test_the_first_step_is_checked_once(card, engine_pair, fault, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mixed", [False, True])
-def test_a_supernet_passes_its_check(card, mixed):
+def test_a_supernet_passes_its_check(card, mixed, runners):
     supernet = Supernet(mf.spaces.nb201(), Skeleton(3, 4, 2, (8, 8, 3)), mixed)
     assert isinstance(engines.build_supernet(task_of(supernet.blueprint), supernet), TunedSupernet)
+    assert runners == {threading.main_thread()}
 
 
 @pytest.mark.slow
@@ -187,7 +228,7 @@ def test_rounding_alone_does_not_fail_a_deep_network(card):
 
 
 @pytest.mark.slow
-def test_a_search_compiles_each_cell_once_and_ahead(card, compiled, stripes, monkeypatch):
+def test_a_search_compiles_each_cell_once_and_ahead(card, compiled, runners, stripes, monkeypatch):
     def train(*arguments, real=evaluator.train):
         deadline = time.monotonic() + 300
         while len(compiled) < 3 and time.monotonic() < deadline:  # before the first has trained
@@ -201,6 +242,7 @@ def test_a_search_compiles_each_cell_once_and_ahead(card, compiled, stripes, mon
     first, second = (mf.run_search(**settings).trials for _ in range(2))
     assert len(compiled) == len({trial.genotype for trial in first}) == 5
     assert threading.main_thread() not in {thread for _, thread in compiled}
+    assert runners == {threading.main_thread()}
     assert [t.valid_accuracy for t in first] == [t.valid_accuracy for t in second]
     assert max(trial.valid_accuracy for trial in first) > 0.9
 

@@ -101,6 +101,7 @@ def test_a_teacher_that_had_no_time_is_not_used(stripes, monkeypatch, tmp_path):
         step=lambda state, batch, rate: (batches.append(batch) or state, 0.0),
     )
     monkeypatch.setattr(training, "MOST_EPOCHS", 3)
+    monkeypatch.setattr(training, "engine_ahead", lambda task, say: None)
     progress = Progress(tmp_path, Clock(plan.training_end, plan.training_end), Record(plan))
     progress.save()
     trainings = training.LongTrainings(

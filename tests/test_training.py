@@ -127,7 +127,8 @@ def test_diverging_and_oversized_candidates_fail_alone(stripes, monkeypatch):
             )
 
     built = []
-    monkeypatch.setattr(evaluator, "build_engine", sabotage)
+    for module in ("evaluators.training", "training.engines.choice"):
+        monkeypatch.setattr(f"mfnas_jax.{module}.build_engine", sabotage)
     trials = mf.run_search(data=stripes(80), candidates=3, epochs=2, **SMALL).trials
     assert "GiB" in trials[0].error and "diverged" in trials[1].error and trials[2].status == "ok"
 

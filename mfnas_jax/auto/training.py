@@ -13,7 +13,7 @@ from mfnas_jax.auto.progress import Augmentation, Progress
 from mfnas_jax.auto.search import finalist_name
 from mfnas_jax.models.stages import Design
 from mfnas_jax.training.distillation import Distiller
-from mfnas_jax.training.engines.choice import build_engine
+from mfnas_jax.training.engines.choice import engine_ahead
 from mfnas_jax.training.step import Engine, Stepper, Task, TrainState
 from mfnas_jax.training.timed import Snapshot, train_until
 
@@ -41,10 +41,10 @@ class LongTrainings:
         teacher = None
         if self._plan.teacher:
             beside = ThreadPoolExecutor(1)  # the student compiles while its teacher does
-            student = beside.submit(build_engine, taught, say=self.say)
+            student = beside.submit(engine_ahead, taught, self.say)
             beside.shutdown(wait=False)
             teacher = self._teacher(engine_of)
-        engine = student.result() if teacher else engine_of(pick)
+        engine = student.result()() if teacher else engine_of(pick)
         places = [n for n, trial in enumerate(self._record.playoff) if trial.genotype == pick]
         earlier = self.progress.kept(finalist_name(places[0]) if places else PROBE)
         fresh = Snapshot(earlier.state if earlier else taught.initial_state(self.seed))

@@ -20,7 +20,12 @@ from mfnas_jax.evaluators.setup import Setup
 from mfnas_jax.models.layout import network_layout
 from mfnas_jax.spaces import Genotype
 from mfnas_jax.training.allocator import prepare_for_cpu_training, release_freed_memory
-from mfnas_jax.training.engines.choice import build_engine, compile_ahead, compile_threads
+from mfnas_jax.training.engines.choice import (
+    build_engine,
+    compile_ahead,
+    compile_threads,
+    engine_ahead,
+)
 from mfnas_jax.training.engines.dataflow import build_program, step_bytes
 from mfnas_jax.training.evaluation import split_logits
 from mfnas_jax.training.progress import Progress
@@ -43,6 +48,7 @@ class TrainingEvaluator(Evaluator):
         self._background: ThreadPoolExecutor | None = None
         self._coming: Sequence[Job] = ()
         self._prepared: dict[Job, Future[Any]] = {}
+        self._begun = False
 
     @contextmanager
     def running(self, context: RunContext) -> Iterator[None]:
@@ -78,14 +84,20 @@ class TrainingEvaluator(Evaluator):
         )
 
     def _engine(self, job: Job, task: Task) -> Engine:
-        """Also starts on the candidates after it, which compile while this one trains."""
+        """Also starts on the candidates after it, which compile while this one trains.
+
+        The first compiles alone, since cuDNN then times kernels that the others need too.
+        """
+        say = self._context.say
+        first = None if self._begun else build_engine(task, say=say)
+        self._begun = True
         later = [other for other in self._coming if other.number > job.number]
-        build = partial(build_engine, say=self._context.say)
         if self._context.workers > 1:  # any worker may get them, so they go only into the cache
             self._start(compile_ahead, later)
-            return build(task)
-        self._start(build, [job, *later[: 2 * self._threads - 1]])
-        return self._prepared.pop(job).result()
+            return first or build_engine(task, say=say)
+        wanted = ([] if first else [job]) + later[: 2 * self._threads - 1]
+        self._start(partial(engine_ahead, say=say), wanted)
+        return first or self._prepared.pop(job).result()()
 
     def _start(self, prepare: Callable[[Task], Any], jobs: Sequence[Job]) -> None:
         assert self._background

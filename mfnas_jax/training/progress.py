@@ -50,7 +50,7 @@ class Progress:
                 self._start += self._waits[-1]
 
     def _wait_a_training(self) -> float:
-        """While the first candidate compiled, so did one on each other compiler."""
+        """The first candidate compiles alone, and the others on all compilers at once."""
         waits = self._waits if self._compilers else self._waits[1:]
         return sum(waits) / max(len(waits), self._compilers, 1)
 

@@ -16,16 +16,17 @@ QUICK: Options = {
     "xla_gpu_experimental_enable_fusion_autotuner": False,
     "xla_gpu_enable_triton_gemm": False,
 }
+# Later versions of JAX compile a kernel for each convolution, rather than call cuDNN's own.
+CUDNN: Options = {"xla_gpu_experimental_enable_conv_fusion": False}
 TUNED: Options = {
     **QUICK,
+    **CUDNN,
     # The whole step as one CUDA graph, convolutions included, whose branches run side by side.
     "xla_gpu_enable_command_buffer": (
         "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,CONVOLUTION"
     ),
     "xla_gpu_graph_min_graph_size": 1,
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
-    # Later versions of JAX compile a kernel for each convolution, rather than call cuDNN's own.
-    "xla_gpu_experimental_enable_conv_fusion": False,
 }
 RUN_ONCE: Options = {**QUICK, "xla_gpu_autotune_level": 0}
 

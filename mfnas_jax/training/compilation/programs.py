@@ -1,23 +1,25 @@
 """Compile a program, or load it if any process has compiled it before."""
 
+import functools
 import math
 import shutil
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax._src import config  # these settings have no public, thread-local form
 from msgspec import msgpack
 
 from mfnas_jax.models.kernels.native import machine
 from mfnas_jax.training.compilation import cache
-from mfnas_jax.training.compilation.options import Options, shapes_on, usable
+from mfnas_jax.training.compilation.options import CUDNN, Options, shapes_on, usable
 
 Runnable = Callable[..., Any]
 
@@ -54,10 +56,14 @@ class Program:
 
     def loaded(self, device: Any) -> Runnable:
         """It takes the leaves of its arguments, which must be on the device already."""
-        return partial(_execute, self._executable(device))
+        return functools.partial(_execute, self._executable(device))
 
     def ready(self, device: Any) -> Runnable:
-        """It has run once, since the first run sets up each convolution and records the graph."""
+        """It has run once, since the first run sets up each convolution and records the graph.
+
+        CUDA's driver can crash if another thread runs a program meanwhile; compiling one is safe.
+        """
+        _start_cudnn(device)
         loaded = self.loaded(device)
 
         def run(*arguments: Any) -> tuple[Array, ...]:
@@ -93,6 +99,17 @@ class Program:
                 path, msgpack.encode([device.client.serialize_executable(executable), kernels])
             )
         return executable
+
+
+@functools.cache
+def _start_cudnn(device: Any) -> None:
+    """Its start fails inside a graph's recording, where a stored program would first call it."""
+    x = jax.device_put(np.ones((8, 16, 16, 16), jnp.bfloat16), device)
+    convolve = jax.jit(
+        lambda x, kernel: jax.lax.conv(x, kernel, (1, 1), "SAME"),
+        compiler_options=usable(CUDNN, device),
+    )
+    convolve(x, x[:, :, :3, :3]).block_until_ready()
 
 
 def _forget_lowerings() -> None:

@@ -38,12 +38,16 @@ def _differences(found: tuple[Any, Any], expected: tuple[Any, Any]) -> np.ndarra
 
 @dataclass(frozen=True)
 class Check:
-    """Both functions compile when first called. `plain` is given the compiler's options."""
+    """Both functions compile when first called. `plain` is given the compiler's options.
+
+    `ahead` leaves the tuned program in the cache, and runs nothing.
+    """
 
     kind: str  # programs of one kind share a verdict
     layout: Layout
     dtype: Any
     device: Any
+    ahead: Callable[[], None]
     tuned: Callable[[], Gradients]
     plain: Callable[[dict[str, Any]], Gradients]
 
@@ -89,16 +93,16 @@ class Check:
     def _problem(self) -> str:
         params = self._params()
         with ThreadPoolExecutor(1) as beside:
-            reference = beside.submit(self._reference, params)
-            try:
-                gradients = self.tuned()
-                found = [gradients(params) for _ in range(_REPEATS)]
-                jax.block_until_ready(found)
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
-                return f"it raised {one_line(error)}"
-            expected, rounding = reference.result()
+            beside.submit(self.ahead)  # if it raises, so does `tuned`
+            expected, rounding = self._reference(params)
+        try:
+            gradients = self.tuned()
+            found = [gradients(params) for _ in range(_REPEATS)]
+            jax.block_until_ready(found)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return f"it raised {one_line(error)}"
         errors = np.max([_differences(step, expected) for step in found], axis=0)
         if (errors < _TOLERANCES + _ROUNDINGS * rounding).all():
             return ""

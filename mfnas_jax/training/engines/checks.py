@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mfnas_jax.training.compilation.verdict import Check, Gradients
+from mfnas_jax.training.engines.cuda_graph import step_program
 from mfnas_jax.training.engines.jitted import JittedEngine, example_batch
 from mfnas_jax.training.step import Engine, Task
 from mfnas_jax.training.supernet.jitted import JittedSupernet, TunedSupernet
@@ -29,7 +30,13 @@ def network_check(task: Task, dtype: Any, device: Any, tuned: Callable[[], Engin
         return partial(_first_step, task, engine)
 
     return Check(
-        "network", task.layout, dtype, device, lambda: partial(_first_step, task, tuned()), plain
+        "network",
+        task.layout,
+        dtype,
+        device,
+        lambda: step_program(task, dtype).compile_ahead(device),
+        lambda: partial(_first_step, task, tuned()),
+        plain,
     )
 
 
@@ -38,6 +45,7 @@ def supernet_check(task: Task, supernet: Supernet, dtype: Any, device: Any) -> C
     small = supernet.smallest()
     task = replace(task, blueprint=small.blueprint)
     arch = np.resize(small.space.real_ops[::-1], small.space.shape).astype(np.int32)
+    tuned = TunedSupernet(task, small, dtype, device)
 
     def gradients(runs: JittedSupernet) -> Gradients:
         return partial(
@@ -49,6 +57,7 @@ def supernet_check(task: Task, supernet: Supernet, dtype: Any, device: Any) -> C
         task.layout,
         dtype,
         device,
-        lambda: gradients(TunedSupernet(task, small, dtype, device)),
+        lambda: tuned.programs()["_backward"].compile_ahead(device),
+        lambda: gradients(tuned),
         lambda options: gradients(JittedSupernet(task, small, dtype, options)),
     )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from mfnas_jax.training.supernet.network import Supernet
 from mfnas_jax.training.supernet.segmented import SegmentedSupernet, SupernetEngine
 
 _COMPILER_BYTES = 3 * 2**30  # of the machine's memory, for each compilation under way
+_COMPILER_CORES = 3  # that one keeps busy. More compilations only time the same kernels again.
 
 
 def _has_bfloat16(device: Any) -> bool:
@@ -96,15 +98,30 @@ def build_engine(
     return JittedEngine(task, devices, dtype, trains)
 
 
+def _is_tuned(task: Task) -> bool:
+    device, *others = _devices(task)
+    return is_tuned_for(device) and not others
+
+
 def compile_ahead(task: Task) -> None:
     """Leave a task's step in the cache, if it is of the kind that is kept there."""
-    device, *others = _devices(task)
-    if is_tuned_for(device) and not others:
-        step_program(task, compute_type(task.recipe)).compile_ahead(device)
+    if _is_tuned(task):
+        with suppress(jax.errors.JaxRuntimeError):  # `build_engine` meets it again
+            step_program(task, compute_type(task.recipe)).compile_ahead(_devices(task)[0])
+
+
+def engine_ahead(task: Task, say: Say = silent) -> Callable[[], Engine]:
+    """The part of `build_engine` that is safe beside a training. The result does the rest."""
+    if _is_tuned(task):
+        compile_ahead(task)
+        return partial(build_engine, task, say=say)
+    engine = build_engine(task, say=say)
+    return lambda: engine
 
 
 def compile_threads(workers: int = 1) -> int:
     """How many candidates to compile at a time. A CPU needs its cores for the training itself."""
     if jax.local_devices()[0].platform == "cpu":
         return 1
-    return max(min(core_limit() - 1, memory_limit() // (workers * _COMPILER_BYTES)), 1)
+    cores = round(core_limit() / _COMPILER_CORES)
+    return max(min(cores, memory_limit() // (workers * _COMPILER_BYTES)), 1)

@@ -136,7 +136,8 @@ class TunedSupernet(JittedSupernet):
     def compiled(self) -> Self:
         """Both programs at once, rather than each when it is first needed."""
         with ThreadPoolExecutor() as pool:
-            self._gradients, self._logits = pool.map(self._compile, (self._backward, self._forward))
+            list(pool.map(lambda own: own.compile_ahead(self._device), self.programs().values()))
+        self._gradients, self._logits = self._compile(self._backward), self._compile(self._forward)
         return self
 
     def gradients(self, params: Any, batch: Batch, arch: np.ndarray | None) -> tuple[Array, Any]:
