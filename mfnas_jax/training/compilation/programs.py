@@ -61,7 +61,7 @@ class Program:
     def ready(self, device: Any) -> Runnable:
         """It has run once, since the first run sets up each convolution and records the graph.
 
-        CUDA's driver can crash if another thread runs a program meanwhile; compiling one is safe.
+        CUDA's driver can crash if another thread runs a program meanwhile.
         """
         _start_cudnn(device)
         loaded = self.loaded(device)
