@@ -78,6 +78,10 @@ def _devices(task: Task, hosts: int = 1) -> list[Any]:
     return [device for own in by_host for device in own[:count]]
 
 
+def _one_tuned_card(devices: Sequence[Any]) -> bool:
+    return len(devices) == 1 and is_tuned_for(devices[0])
+
+
 def build_engine(
     task: Task,
     trains: bool = True,
@@ -87,7 +91,7 @@ def build_engine(
 ) -> Engine:
     """`cores` numbers the lanes that a recipe with groups may use on a CPU; by default, all."""
     devices, dtype = _devices(task, hosts), compute_type(task.recipe)
-    if len(devices) == 1 and is_tuned_for(devices[0]):
+    if _one_tuned_card(devices):
         tuned = cache(partial(TunedEngine, task, devices[0], dtype, trains))
         check = network_check(task, dtype, devices[0], tuned) if trains else None
         if engine := _if_sound(check, tuned, say):
@@ -98,21 +102,16 @@ def build_engine(
     return JittedEngine(task, devices, dtype, trains)
 
 
-def _is_tuned(task: Task) -> bool:
-    device, *others = _devices(task)
-    return is_tuned_for(device) and not others
-
-
 def compile_ahead(task: Task) -> None:
     """Leave a task's step in the cache, if it is of the kind that is kept there."""
-    if _is_tuned(task):
+    if _one_tuned_card(devices := _devices(task)):
         with suppress(jax.errors.JaxRuntimeError):  # `build_engine` meets it again
-            step_program(task, compute_type(task.recipe)).compile_ahead(_devices(task)[0])
+            step_program(task, compute_type(task.recipe)).compile_ahead(devices[0])
 
 
 def engine_ahead(task: Task, say: Say = silent) -> Callable[[], Engine]:
     """The part of `build_engine` that is safe beside a training. The result does the rest."""
-    if _is_tuned(task):
+    if _one_tuned_card(_devices(task)):
         compile_ahead(task)
         return partial(build_engine, task, say=say)
     engine = build_engine(task, say=say)
