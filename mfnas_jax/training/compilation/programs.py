@@ -3,9 +3,10 @@
 import functools
 import math
 import shutil
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,19 @@ from mfnas_jax.training.compilation.options import CUDNN, Options, shapes_on, us
 Runnable = Callable[..., Any]
 
 _TRACING = threading.Lock()  # it holds the GIL, so several at once would each end later
+_SWITCH_SECONDS = 2e-4
+
+
+@contextmanager
+def _tracing() -> Iterator[None]:
+    """A training beside it takes the GIL a dozen times a step, and would wait 5 ms each time."""
+    with _TRACING:
+        before = sys.getswitchinterval()
+        sys.setswitchinterval(min(before, _SWITCH_SECONDS))
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(before)
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,7 @@ class Program:
     def lower(self, device: Any) -> jax.stages.Lowered:
         jitted = jax.jit(self.function, donate_argnums=self.donated, keep_unused=True)
         # JAX would make arguments of large constants, which a stored program could not be given.
-        with _TRACING, config.embedded_constants_max_bytes(2**40):
+        with _tracing(), config.embedded_constants_max_bytes(2**40):
             return jitted.lower(*shapes_on(device, self.arguments))
 
     def _path(self, device: Any) -> Path:
@@ -58,13 +72,13 @@ class Program:
         """It takes the leaves of its arguments, which must be on the device already."""
         return functools.partial(_execute, self._executable(device))
 
-    def ready(self, device: Any) -> Runnable:
+    def ready(self, device: Any, loaded: Runnable | None = None) -> Runnable:
         """It has run once, since the first run sets up each convolution and records the graph.
 
         CUDA's driver can crash if another thread runs a program meanwhile.
         """
         _start_cudnn(device)
-        loaded = self.loaded(device)
+        loaded = loaded or self.loaded(device)
 
         def run(*arguments: Any) -> tuple[Array, ...]:
             return tuple(loaded(*jax.device_put(jax.tree.leaves(arguments), device)))
