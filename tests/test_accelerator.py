@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -108,6 +109,31 @@ def test_a_convolution_runs_outside_any_graph_before_the_first_program(card, mon
     programs._start_cudnn.cache_clear()
     assert scaled(2, card) == 2 and scaled(3, card) == 3
     assert calls == ["conv", *["_execute"] * 4]
+
+
+def test_threads_take_short_turns_only_while_a_program_is_traced(card):
+    before, seen = sys.getswitchinterval(), []
+
+    def traced(x):
+        seen.append(sys.getswitchinterval())
+        raise ValueError("not even a failure may leave it changed")
+
+    with pytest.raises(ValueError, match="not even"):
+        replace(scaling(2), function=traced).lower(card)
+    assert seen[0] < before / 10 and sys.getswitchinterval() == pytest.approx(before, rel=0.001)
+
+
+def test_a_step_that_is_compiled_ahead_is_loaded_once_and_runs_later(card, monkeypatch):
+    def loaded(program, device):
+        events.append("loaded")
+        return lambda *leaves: events.append("run") or []
+
+    events = []
+    monkeypatch.setattr(Program, "loaded", loaded)
+    monkeypatch.setattr(verdict.Check, "passes", lambda *_: True)
+    finish = engines.engine_ahead(TASK)
+    assert events == ["loaded"]
+    assert isinstance(finish(), TunedEngine) and events == ["loaded", "run"]
 
 
 def test_a_step_that_cannot_be_compiled_ahead_is_taken_plain(card, engine_pair, monkeypatch):
