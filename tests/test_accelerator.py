@@ -123,19 +123,6 @@ def test_threads_take_short_turns_only_while_a_program_is_traced(card):
     assert seen[0] < before / 10 and sys.getswitchinterval() == pytest.approx(before, rel=0.001)
 
 
-def test_a_step_that_is_compiled_ahead_is_loaded_once_and_runs_later(card, monkeypatch):
-    def loaded(program, device):
-        events.append("loaded")
-        return lambda *leaves: events.append("run") or []
-
-    events = []
-    monkeypatch.setattr(Program, "loaded", loaded)
-    monkeypatch.setattr(verdict.Check, "passes", lambda *_: True)
-    finish = engines.engine_ahead(TASK)
-    assert events == ["loaded"]
-    assert isinstance(finish(), TunedEngine) and events == ["loaded", "run"]
-
-
 def test_a_step_that_cannot_be_compiled_ahead_is_taken_plain(card, engine_pair, monkeypatch):
     def refuse(*_):
         raise jax.errors.JaxRuntimeError("no such kernel")

@@ -72,13 +72,13 @@ class Program:
         """It takes the leaves of its arguments, which must be on the device already."""
         return functools.partial(_execute, self._executable(device))
 
-    def ready(self, device: Any, loaded: Runnable | None = None) -> Runnable:
+    def ready(self, device: Any) -> Runnable:
         """It has run once, since the first run sets up each convolution and records the graph.
 
         CUDA's driver can crash if another thread runs a program meanwhile.
         """
         _start_cudnn(device)
-        loaded = loaded or self.loaded(device)
+        loaded = self.loaded(device)
 
         def run(*arguments: Any) -> tuple[Array, ...]:
             return tuple(loaded(*jax.device_put(jax.tree.leaves(arguments), device)))

@@ -40,14 +40,14 @@ def _differences(found: tuple[Any, Any], expected: tuple[Any, Any]) -> np.ndarra
 class Check:
     """Both functions compile when first called. `plain` is given the compiler's options.
 
-    `ahead` compiles the tuned program for `tuned`, and runs nothing.
+    `ahead` leaves the tuned program in the cache, and runs nothing.
     """
 
     kind: str  # programs of one kind share a verdict
     layout: Layout
     dtype: Any
     device: Any
-    ahead: Callable[[], object]
+    ahead: Callable[[], None]
     tuned: Callable[[], Gradients]
     plain: Callable[[dict[str, Any]], Gradients]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mfnas_jax.training.compilation.verdict import Check, Gradients
+from mfnas_jax.training.engines.cuda_graph import step_program
 from mfnas_jax.training.engines.jitted import JittedEngine, example_batch
 from mfnas_jax.training.step import Engine, Task
 from mfnas_jax.training.supernet.jitted import JittedSupernet, TunedSupernet
@@ -22,16 +23,21 @@ def _first_step(task: Task, engine: Engine, params: np.ndarray) -> tuple[Any, An
 
 
 def network_check(task: Task, dtype: Any, device: Any, tuned: Callable[[], Engine]) -> Check:
-    """The very program that is about to train. `tuned` gives the same engine each time."""
+    """The very program that is about to train."""
 
     def plain(options: dict[str, Any]) -> Gradients:
         engine = JittedEngine(task, [device], dtype, evaluates=False, options=options)
         return partial(_first_step, task, engine)
 
-    def gradients() -> Gradients:
-        return partial(_first_step, task, tuned())
-
-    return Check("network", task.layout, dtype, device, tuned, gradients, plain)
+    return Check(
+        "network",
+        task.layout,
+        dtype,
+        device,
+        lambda: step_program(task, dtype).compile_ahead(device),
+        lambda: partial(_first_step, task, tuned()),
+        plain,
+    )
 
 
 def supernet_check(task: Task, supernet: Supernet, dtype: Any, device: Any) -> Check:

@@ -82,15 +82,6 @@ def _one_tuned_card(devices: Sequence[Any]) -> bool:
     return len(devices) == 1 and is_tuned_for(devices[0])
 
 
-def _tuned_or_plain(
-    task: Task, device: Any, tuned: Callable[[], TunedEngine], trains: bool, say: Say
-) -> Engine:
-    dtype = compute_type(task.recipe)
-    check = network_check(task, dtype, device, tuned) if trains else None
-    engine = _if_sound(check, lambda: tuned().started(), say)
-    return engine or JittedEngine(task, [device], dtype, trains)
-
-
 def build_engine(
     task: Task,
     trains: bool = True,
@@ -102,8 +93,10 @@ def build_engine(
     devices, dtype = _devices(task, hosts), compute_type(task.recipe)
     if _one_tuned_card(devices):
         tuned = cache(partial(TunedEngine, task, devices[0], dtype, trains))
-        return _tuned_or_plain(task, devices[0], tuned, trains, say)
-    if len(devices) == 1 and devices[0].platform == "cpu" and dtype == jnp.float32:
+        check = network_check(task, dtype, devices[0], tuned) if trains else None
+        if engine := _if_sound(check, tuned, say):
+            return engine
+    elif len(devices) == 1 and devices[0].platform == "cpu" and dtype == jnp.float32:
         grouped = task.recipe.group is not None or task.teacher_outputs > 0
         return GroupedEngine(task, trains, cores) if grouped else SegmentedEngine(task, trains)
     return JittedEngine(task, devices, dtype, trains)
@@ -118,11 +111,9 @@ def compile_ahead(task: Task) -> None:
 
 def engine_ahead(task: Task, say: Say = silent) -> Callable[[], Engine]:
     """The part of `build_engine` that is safe beside a training. The result does the rest."""
-    if _one_tuned_card(devices := _devices(task)):
-        tuned = cache(partial(TunedEngine, task, devices[0], compute_type(task.recipe)))
-        with suppress(jax.errors.JaxRuntimeError):  # the result meets it again
-            tuned()
-        return partial(_tuned_or_plain, task, devices[0], tuned, True, say)
+    if _one_tuned_card(_devices(task)):
+        compile_ahead(task)
+        return partial(build_engine, task, say=say)
     engine = build_engine(task, say=say)
     return lambda: engine
 

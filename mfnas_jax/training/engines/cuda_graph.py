@@ -1,7 +1,7 @@
 """The step on one NVIDIA card: a merged network, compiled once and run as one CUDA graph."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from mfnas_jax.models.merged import MergedNetwork
 from mfnas_jax.training.augment import augment
 from mfnas_jax.training.compilation.options import QUICK, TUNED
-from mfnas_jax.training.compilation.programs import Program, Runnable
+from mfnas_jax.training.compilation.programs import Program
 from mfnas_jax.training.engines.jitted import example_batch
 from mfnas_jax.training.step import Batch, Task, TrainState, loss
 
@@ -49,28 +49,15 @@ def logits_program(task: Task, dtype: Any, network: MergedNetwork | None = None)
 
 
 class TunedEngine:
-    """On the device, a state is in the merged network's order. A negative rate evaluates.
-
-    Making one runs nothing on the card, so any thread may do it.
-    """
+    """On the device, a state is in the merged network's order. A negative rate evaluates."""
 
     def __init__(self, task: Task, device: Any, dtype: Any, trains: bool = True) -> None:
         self._task, self._device, self._trains = task, device, trains
         network = MergedNetwork(task.blueprint, task.layout)
-        self._program = (step_program if trains else logits_program)(task, dtype, network)
-        self._loaded = self._program.loaded(device)
+        self._run = (step_program if trains else logits_program)(task, dtype, network).ready(device)
         params, stats = network.orders
         self._orders = TrainState(params, stats, params)
         self._inverses = jax.tree.map(np.argsort, self._orders)
-
-    @cached_property
-    def _run(self) -> Runnable:
-        return self._program.ready(self._device, self._loaded)
-
-    def started(self) -> Self:
-        """After its first run, which is where a card refuses a program."""
-        _ = self._run
-        return self
 
     def place(self, state: TrainState) -> TrainState:
         return jax.device_put(jax.tree.map(np.take, state, self._orders), self._device)
