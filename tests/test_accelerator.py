@@ -193,7 +193,7 @@ def test_evaluating_leaves_the_state_alone(engine_pair):
 
 @pytest.mark.parametrize("fault", [None, "gradient", "now and then", "raises"])
 def test_the_first_step_is_checked_once(card, engine_pair, fault, monkeypatch):
-    (tuned, plain), lines, steps = engine_pair, [], []
+    (tuned, plain), lines, steps, ahead = engine_pair, [], [], []
 
     def step(state, batch, rate, real=tuned.step):
         steps.append(rate)
@@ -210,7 +210,7 @@ def test_the_first_step_is_checked_once(card, engine_pair, fault, monkeypatch):
 
     monkeypatch.setattr(tuned, "step", step)
     monkeypatch.setattr(plain, "step", plain_step)
-    monkeypatch.setattr(Program, "compile_ahead", lambda *_: None)
+    monkeypatch.setattr(Program, "compile_ahead", lambda *_: ahead.append(True))
     monkeypatch.setattr(engines, "TunedEngine", lambda *_: tuned)
     for module in ("choice", "checks"):
         monkeypatch.setattr(
@@ -219,6 +219,9 @@ def test_the_first_step_is_checked_once(card, engine_pair, fault, monkeypatch):
     for _ in range(2):
         assert engines.build_engine(TASK, say=lines.append) is (plain if fault else tuned)
     assert ["plain, slower" in line for line in lines] == [False, *[True] * bool(fault)]
+    ahead.clear()
+    engines.compile_ahead(TASK)
+    assert bool(ahead) == (not fault)
     checked = len(steps)
     verdict._problems.clear()  # as in another process
     assert engines.build_engine(TASK) is (plain if fault else tuned) and len(steps) == checked > 0

@@ -31,6 +31,15 @@ def is_out_of_memory(error: Exception) -> bool:
     return "RESOURCE_EXHAUSTED" in str(error)
 
 
+def _path(kind: str, dtype: Any, device: Any) -> Path:
+    return cache.folder_of(device) / f"verdict-{cache.digest(kind, dtype, cache.source_digest())}"
+
+
+def has_failed(kind: str, dtype: Any, device: Any) -> bool:
+    """As far as this process knows. It runs nothing, so any thread may ask."""
+    return bool(_problems.get(_path(kind, dtype, device)))
+
+
 def _differences(found: tuple[Any, Any], expected: tuple[Any, Any]) -> np.ndarray:
     pairs = zip(jax.device_get(found), jax.device_get(expected), strict=True)
     return np.array([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
@@ -53,8 +62,7 @@ class Check:
 
     def passes(self, say: Say) -> bool:
         """If it does not, a process says so once."""
-        name = cache.digest(self.kind, self.dtype, cache.source_digest())
-        path = cache.folder_of(self.device) / f"verdict-{name}"
+        path = _path(self.kind, self.dtype, self.device)
         with _CHECKING:
             if path not in _problems:
                 with cache.making(path):

@@ -14,6 +14,8 @@ from mfnas_jax.training.step import Engine, Task
 from mfnas_jax.training.supernet.jitted import JittedSupernet, TunedSupernet
 from mfnas_jax.training.supernet.network import Supernet
 
+NETWORK = "network"
+
 
 def _first_step(task: Task, engine: Engine, params: np.ndarray) -> tuple[Any, Any]:
     """The first momentum is the gradient, clipped and decayed."""
@@ -30,7 +32,7 @@ def network_check(task: Task, dtype: Any, device: Any, tuned: Callable[[], Engin
         return partial(_first_step, task, engine)
 
     return Check(
-        "network",
+        NETWORK,
         task.layout,
         dtype,
         device,

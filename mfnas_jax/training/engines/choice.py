@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from mfnas_jax._support.display import Say, silent
 from mfnas_jax._support.hardware import core_limit, memory_limit
 from mfnas_jax.errors import one_line
-from mfnas_jax.training.compilation.verdict import Check, is_out_of_memory
-from mfnas_jax.training.engines.checks import network_check, supernet_check
+from mfnas_jax.training.compilation.verdict import Check, has_failed, is_out_of_memory
+from mfnas_jax.training.engines.checks import NETWORK, network_check, supernet_check
 from mfnas_jax.training.engines.cuda_graph import TunedEngine, step_program
 from mfnas_jax.training.engines.grouped import GroupedEngine
 from mfnas_jax.training.engines.jitted import JittedEngine
@@ -104,9 +104,10 @@ def build_engine(
 
 def compile_ahead(task: Task) -> None:
     """Leave a task's step in the cache, if it is of the kind that is kept there."""
-    if _one_tuned_card(devices := _devices(task)):
+    devices, dtype = _devices(task), compute_type(task.recipe)
+    if _one_tuned_card(devices) and not has_failed(NETWORK, dtype, devices[0]):
         with suppress(jax.errors.JaxRuntimeError):  # `build_engine` meets it again
-            step_program(task, compute_type(task.recipe)).compile_ahead(devices[0])
+            step_program(task, dtype).compile_ahead(devices[0])
 
 
 def engine_ahead(task: Task, say: Say = silent) -> Callable[[], Engine]:
