@@ -23,6 +23,7 @@ from mfnas_jax.auto.progress import Augmentation, Clock, Plan, Progress, Record,
 from mfnas_jax.auto.proposals import variations
 from mfnas_jax.models.size import blueprint_size
 from mfnas_jax.training import timed
+from mfnas_jax.training.distillation import Distiller
 from mfnas_jax.training.metrics import paired_difference
 
 
@@ -216,7 +217,7 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     images, labels = stripes(400, 8)
     np.savez("images.npz", train_x=images, train_y=labels)
     words = ["--data", "images.npz", "--minutes", "30", "--max-params", "1500", "--out", "run"]
-    words += ["--flip", "--no-distil"]  # on these stripes, the probes for mirroring would tie
+    words += ["--flip"]  # on these stripes, the probes for mirroring would tie
     brief = {"trials": 2, "trial_epochs": 3, "trials_end": 900, "finalists": 2}
     monkeypatch.setattr(
         planning, "with_search", lambda plan, *_: replace(plan, **brief, playoff_seconds=2)
@@ -227,10 +228,12 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
         lambda playoff, default: next(t.genotype for t in playoff if t.genotype != default),
     )
     monkeypatch.setattr(training, "MOST_EPOCHS", 40)
+    monkeypatch.setattr(planning, "_TEACHER_ANYWAY", 0)
+    monkeypatch.setattr(training, "_LEAST_TAUGHT", 0.02)
 
     def interrupted(task, engine, split, start, deadline, epochs, seed, report=None):
         ended = timed.train_until(task, engine, split, start, deadline, 20, seed)
-        if report:
+        if report and isinstance(engine, Distiller):
             report(ended._replace(share=0.5))
             raise KeyboardInterrupt
         return ended
@@ -249,9 +252,10 @@ def test_a_run_searches_survives_an_interruption_and_delivers(stripes, monkeypat
     result = json.loads(Path("run/result.json").read_text())
     assert result["test_accuracy"] > 0.9 and result["epochs"] == pytest.approx(40)
     assert len({trial["genotype"] for trial in result["trials"]}) == len(result["playoff"]) == 2
+    assert result["genotype"] != result["plan"]["default"] and result["teacher"]["epochs"]
     assert Path("run/report.html").read_text() == "mine"
 
-    settings = {"minutes": 30, "max_params": 1500, "flip": True, "distil": False}
+    settings = {"minutes": 30, "max_params": 1500, "flip": True}
     model = mf.auto("images.npz", **settings, out="run")  # read back
     size = blueprint_size(model.network)
     assert model.test_accuracy == result["test_accuracy"] and result["mirrored"]
