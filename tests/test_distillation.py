@@ -92,6 +92,16 @@ def test_there_is_a_teacher_only_where_a_much_larger_network_can_be_trained(stri
         assert plan.teacher_seconds <= plan.training_end / 3 and wanted <= epochs < 5 * wanted
 
 
+@pytest.mark.parametrize("distil", [None, False])
+def test_a_teacher_is_planned_unless_it_is_turned_off(stripes, monkeypatch, distil):
+    config = AutoConfig(max_params=10_000, distil=distil)
+    problem = open_problem(config, stripes(500, 32))
+    monkeypatch.setattr(planning, "build_engine", lambda task, say: None)
+    monkeypatch.setattr(planning, "_time_steps", lambda *given: guessed_seconds(*given[:2]))
+    plan, _ = planning.make_plan(problem, Limits(problem, config), Clock(36_000), print)
+    assert bool(plan.teacher) == (distil is None)
+
+
 def test_a_teacher_that_had_no_time_is_not_used(stripes, monkeypatch, tmp_path):
     problem, batches, lines = open_problem(AutoConfig(), stripes(100, 32)), [], []
     plan = planned(problem, 10_000, 10_000)
